@@ -10,10 +10,10 @@ import time
 import uuid
 from pathlib import Path
 
-from cudaup import catalog, plan, settings, survey
-from cudaup.plan import text
+from cudaup import catalog, facts, plan, settings
+from cudaup.report import plan as text
 
-RECORDED = Path(__file__).parents[1] / "tests/survey/recorded/record-1.txt"
+RECORDED = Path(__file__).parents[1] / "tests/facts/recorded/record-1.txt"
 GPUS = ("1eb8", "20b0", "2330", "2684", "1db4")
 
 
@@ -23,7 +23,7 @@ def run(count):
     start, hosts, plans = time.process_time(), [], {}
     for number in range(count):
         answer = f"boot {uuid.uuid4()}\n" + recorded.replace("0x1eb8", f"0x{GPUS[number % 5]}")
-        hosts.append(survey.parse(answer, known))
+        hosts.append(facts.parse(answer, known))
         request = settings.parse({"tensorflow": "2.18"}, known)
         plans[f"gpu{number}"] = plan.install(request, hosts[-1], known)
     shown = sum(line.startswith("== ") for line in text.fleet(plans))

@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from lab import Lab, Mirror
 from stage import Stage
 
-from cudaup import survey
+from cudaup import facts
 
 BIN = Path(sys.executable).parent
 # The state that a converged host is checked for: platform, GPU, driver, packages, files, framework.
@@ -66,7 +66,7 @@ def dry(lab, on, count):
 def bare_ssh(on, count):
     start = time.monotonic()
     with ThreadPoolExecutor(40) as pool:
-        list(pool.map(lambda _: on.host.run("sh", input=survey.script()), range(count)))
+        list(pool.map(lambda _: on.host.run("sh", input=facts.script()), range(count)))
     print(f"bare ssh, {count} hosts: {(wall := time.monotonic() - start):.1f} s", flush=True)
     return wall
 

@@ -15,8 +15,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cudaup.verify import Target, parse, script
-from cudaup.verify.text import table
+from cudaup.report.checks import table
+from cudaup.verification import Target, parse, script
 
 TIMED = ("driver", "kernel", "cublas", "cublas-run", "cudnn", "cudnn-run")
 RUNS = 5

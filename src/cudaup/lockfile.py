@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from cudaup.errors import BadInput
+from cudaup.model.lock import Entry, Lock, Pin
 
 FORMAT = 1
 MAX_BYTES = 4 << 20
@@ -17,41 +16,16 @@ _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~:!=-]*"
 _PIN = re.compile(rf"{_WORD} {_WORD}( [0-9a-f]{{64}}| [0-9a-f]{{32}})+")
 
 
-@dataclass(frozen=True)
-class Pin:
-    name: str
-    version: str
-    hashes: tuple[str, ...]
-    """Several where a release has more than one file for this kind of host."""
-
-    def __str__(self) -> str:
-        return " ".join([self.name, self.version, *self.hashes])
-
-
-@dataclass(frozen=True)
-class Entry:
-    """What one kind of host gets."""
-
-    kind: str
-    settings: Mapping[str, str]
-    pins: Mapping[str, tuple[Pin, ...]]
-    """By the part of the stack that they make up."""
-
-
-@dataclass(frozen=True, eq=False)
-class Lock:
-    entries: tuple[Entry, ...]
-
-    def text(self) -> str:
-        hosts = [
-            {
-                "kind": entry.kind,
-                "settings": dict(entry.settings),
-                "pins": {part: list(map(str, pins)) for part, pins in entry.pins.items()},
-            }
-            for entry in self.entries
-        ]
-        return json.dumps({"format": FORMAT, "hosts": hosts}, indent=2) + "\n"
+def text(lock: Lock) -> str:
+    hosts = [
+        {
+            "kind": entry.kind,
+            "settings": dict(entry.settings),
+            "pins": {part: list(map(str, pins)) for part, pins in entry.pins.items()},
+        }
+        for entry in lock.entries
+    ]
+    return json.dumps({"format": FORMAT, "hosts": hosts}, indent=2) + "\n"
 
 
 @cache  # A fleet shares one.

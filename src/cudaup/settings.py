@@ -4,19 +4,16 @@ import difflib
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import Version
 
 from cudaup import lockfile
 from cudaup.catalog import Catalog
 from cudaup.errors import BadInput
-from cudaup.machine import Gpu
+from cudaup.model.request import FRAMEWORKS, Constraint, Request
 
-FRAMEWORKS = ("tensorflow", "torch", "jax", "julia")
 CHOICES = {
     "cuda_module": ("auto", "open", "proprietary"),
     "cuda_driver_source": ("auto", "nvidia", "distro"),
@@ -46,46 +43,6 @@ _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 _SYSTEM_FOLDERS = re.compile(r"/|/usr|/(bin|boot|dev|etc|lib|lib64|proc|run|sbin|sys)(/.*)?")
 
 
-@dataclass(frozen=True)
-class Wish:
-    """The versions that a person will accept."""
-
-    text: str
-    specifier: SpecifierSet = field(default_factory=SpecifierSet)
-    variant: str | None = None
-    """The part after "+", as in 2.7.0+cu128."""
-
-    def allows(self, version: str | Version) -> bool:
-        return self.specifier.contains(version, prereleases=True)
-
-    def __str__(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True)
-class Request:
-    frameworks: tuple[tuple[str, Wish], ...] = ()
-    cuda: Wish | None = None
-    cudnn: Wish | None = None
-    python: Wish | None = None
-    driver: str = "auto"
-    """"auto", "keep", a branch ("580") or a version ("580.95.05")."""
-    module: Literal["auto", "open", "proprietary"] = "auto"
-    driver_source: Literal["auto", "nvidia", "distro"] = "auto"
-    source: Literal["auto", "nvidia", "archive", "conda", "wheels"] = "auto"
-    components: tuple[str, ...] = ()
-    container_image: str | None = None
-    """An image for the check of `containers` to run."""
-    prefix: str | None = None
-    """Absolute, or starting with "~/" for the home folder on the host."""
-    gpu: Gpu | None = None
-    reboot: bool = False
-    reboot_timeout: int = 1200
-    """Seconds. Large servers take a quarter of an hour to test their memory."""
-    mirror: str | None = None
-    lock: lockfile.Lock | None = None
-
-
 def parse(data: Mapping[str, object], catalog: Catalog, *, strict: bool = False) -> Request:
     """Read the settings out of `data`. Host data holds other keys too; `strict` allows none."""
     check_keys(data, strict=strict)
@@ -103,7 +60,7 @@ def parse(data: Mapping[str, object], catalog: Catalog, *, strict: bool = False)
     return Request(frameworks, **fields)
 
 
-def wish(key: str, text: str) -> Wish:
+def wish(key: str, text: str) -> Constraint:
     """ "latest", a version (2.15 means any 2.15.x), a version with a variant, or a specifier."""
     body, _, variant = text.lower().replace(" ", "").partition("+")
     body = re.sub(r"\.x$", ".*", body.removeprefix("v"))
@@ -125,7 +82,7 @@ def wish(key: str, text: str) -> Wish:
     if "+" in text and (key not in ("torch", "jax") or not re.fullmatch(r"cu(da)?\d+", variant)):
         raise BadInput(f"{key}={text!r} names no CUDA build. One is written as torch=2.7.0+cu128.")
     shown = (body if specifier else "latest") + (f"+{variant}" if variant else "")
-    return Wish(shown, parsed, variant or None)
+    return Constraint(shown, parsed, variant or None)
 
 
 def truth(key: str, text: str) -> bool:

@@ -3,8 +3,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cudaup.errors import BadInput
-from cudaup.machine import Os
-from cudaup.survey.describe import describe
+from cudaup.facts.describe import describe
+from cudaup.model.machine import Os
 
 QUICK = settings(
     derandomize=True,

@@ -16,8 +16,8 @@ from cudaup.catalog.refresh import refresh
 from cudaup.catalog.remote import default_index
 from cudaup.cli import main
 from cudaup.errors import Conflict
+from cudaup.facts.describe import describe
 from cudaup.resolve import resolve
-from cudaup.survey.describe import describe
 
 HASH = "ab" * 32
 
@@ -125,7 +125,7 @@ def test_it_shows_what_is_new_and_then_finds_nothing_more(server):
 def test_new_releases_resolve_with_their_own_libraries_and_a_warning(server):
     run(server)
     stack = ask(tensorflow="latest", torch="latest", jax="latest")
-    assert [(each.version, each.variant, each.cuda) for each in stack.environments] == [
+    assert [(each.version, each.variant, each.cuda) for each in stack.frameworks] == [
         ("2.40.0", None, "12.8"),
         ("2.40.0", "cu134", "13.4"),
         ("0.40.0", "cuda13", "13.5"),
@@ -133,12 +133,12 @@ def test_new_releases_resolve_with_their_own_libraries_and_a_warning(server):
     assert stack.cudnn.version == "9.12.0.46"
     assert sum("assumed" in warning for warning in stack.warnings) == 3
     patch = ask(tensorflow="2.19")
-    assert (patch.environments[0].version, patch.warnings) == ("2.19.2", ())
+    assert (patch.frameworks[0].version, patch.warnings) == ("2.19.2", ())
 
 
 def test_an_unexamined_release_is_not_bet_on_an_old_gpu(server):
     run(server)
-    assert ask("P100", tensorflow="latest").environments[0].version == "2.22.1"
+    assert ask("P100", tensorflow="latest").frameworks[0].version == "2.22.1"
     with pytest.raises(Conflict, match="newer than the catalog"):
         ask("P100", tensorflow="2.40")
 

@@ -8,8 +8,8 @@ from driving import unwrapped
 
 from cudaup.catalog import instances, load
 from cudaup.cli import main
-from cudaup.survey.describe import describe
-from cudaup.survey.parse import END, parse
+from cudaup.facts.describe import describe
+from cudaup.facts.parse import END, parse
 
 EVERY = instances.every(load())
 

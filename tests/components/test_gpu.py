@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from cudaup import catalog, plan, settings, verify
+from cudaup import catalog, plan, settings, verification
+from cudaup.facts.bare import bare_host
+from cudaup.facts.describe import describe
 from cudaup.plan.steps import File
-from cudaup.survey.bare import bare_host
-from cudaup.survey.describe import describe
-from cudaup.verify.host import containers
-from cudaup.verify.host.session import Session
+from cudaup.remote.py.checks import containers
+from cudaup.remote.py.checks.session import Session
 
 WHEELS = Path(sysconfig.get_path("purelib"), "nvidia")
 pytestmark = [
@@ -38,8 +38,10 @@ def test_nccl_sums_on_the_gpu(tmp_path):
     for name in names:
         (tmp_path / name).symlink_to(WHEELS / name)
 
-    script = verify.script(verify.Target(prefix, pythons=("/usr/bin/python3",), components=names))
-    report = verify.parse(
+    script = verification.script(
+        verification.Target(prefix, pythons=("/usr/bin/python3",), components=names)
+    )
+    report = verification.parse(
         subprocess.run(["sh"], input=script, capture_output=True, text=True).stdout
     )
 

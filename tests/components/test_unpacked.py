@@ -11,10 +11,10 @@ from lab.repos.package import Package, library
 
 from cudaup import plan, settings
 from cudaup.catalog import Catalog, read
+from cudaup.facts.bare import bare_host
+from cudaup.facts.describe import describe
 from cudaup.plan.components.setup import PRELOAD
 from cudaup.plan.script import script
-from cudaup.survey.bare import bare_host
-from cudaup.survey.describe import describe
 
 pytestmark = pytest.mark.lab
 PLACE = "machine-learning/repos/ubuntu1804/x86_64"

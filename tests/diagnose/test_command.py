@@ -12,7 +12,7 @@ from driving import unwrapped
 
 from cudaup import catalog, diagnose
 from cudaup.cli import main
-from cudaup.verify import Check, Report
+from cudaup.verification import Check, Report
 
 MISMATCH = "Failed to initialize NVML: Driver/library version mismatch\n"
 

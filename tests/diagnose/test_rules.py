@@ -61,7 +61,9 @@ def test_fixes_use_real_commands_and_flags():
 
 
 def test_every_cause_that_a_check_names_has_a_rule():
-    checks = "".join(path.read_text() for path in (ROOT / "src/cudaup/verify/host").glob("*.py"))
+    checks = "".join(
+        path.read_text() for path in (ROOT / "src/cudaup/remote/py/checks").glob("*.py")
+    )
     starts = "gpu|driver|wrong|no|container|cuda|cudnn|cpu|out|fabric|forward|wsl"
     named = set(re.findall(rf'"((?:{starts})(?:-[a-z]+)+)"', checks))
     assert len(named) > 15 and named <= set(BOOK.rules)

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from cudaup import settings
 from cudaup.catalog import Catalog, read
-from cudaup.plan import install, text
-from cudaup.survey.bare import bare_host
-from cudaup.survey.describe import describe
+from cudaup.facts.bare import bare_host
+from cudaup.facts.describe import describe
+from cudaup.plan import install
+from cudaup.report import plan as text
 
 FOLDER = Path(__file__).with_name("snapshots")
 CATALOG = Catalog(read)

@@ -23,7 +23,7 @@ def plan(path, *flags):
 
 
 def test_format_1_opens_whole_and_plans_every_pin():
-    assert lockfile.read(str(STORED)).text() == TEXT
+    assert lockfile.text(lockfile.read(str(STORED))) == TEXT
     ran = plan(STORED, *MACHINE, "--json")
     steps = json.dumps(json.loads(ran.stdout)["hosts"][0]["steps"])
     [entry] = lockfile.read(str(STORED)).entries
@@ -43,7 +43,7 @@ def test_format_1_opens_whole_and_plans_every_pin():
 )
 def test_it_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "saved.lock").write_bytes(saved)
-    assert lockfile.read(str(tmp_path / "saved.lock")).text() == TEXT
+    assert lockfile.text(lockfile.read(str(tmp_path / "saved.lock"))) == TEXT
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

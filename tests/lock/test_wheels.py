@@ -6,9 +6,9 @@ import pytest
 from standin import wheels
 
 from cudaup import catalog
+from cudaup.facts.describe import describe
 from cudaup.locking.wheels import pins
-from cudaup.plan.steps import Draw
-from cudaup.survey.describe import describe
+from cudaup.plan.steps import LockRequest
 
 
 @pytest.fixture
@@ -34,5 +34,5 @@ def test_a_lock_has_hashes_that_the_index_lacks_and_ignores_the_project_around_i
     (project / "pyproject.toml").write_text('tool.uv.override-dependencies = ["triton==1.0"]\n')
     monkeypatch.chdir(project)
     machine = describe(catalog.load(), os="debian-12", gpu=None)
-    [pin] = pins(Draw("wheels", "torch", ("triton==2.0",), "3.12"), machine)
+    [pin] = pins(LockRequest("wheels", "torch", ("triton==2.0",), "3.12"), machine)
     assert str(pin) == f"triton 2.0 {index['2.0']}"

@@ -5,8 +5,8 @@ import pytest
 from cudaup import settings
 from cudaup.catalog import Catalog, read
 from cudaup.errors import Conflict
+from cudaup.facts.describe import describe
 from cudaup.resolve import resolve
-from cudaup.survey.describe import describe
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import pytest
 
 from cudaup import plan, settings
 from cudaup.errors import Conflict
-from cudaup.machine import Found
-from cudaup.survey.bare import bare_host
+from cudaup.facts.bare import bare_host
+from cudaup.model.machine import Detected
 
 BASE_IMAGE = Path(__file__).parents[2] / "inventories/base_image.py"
 
@@ -99,7 +99,7 @@ def test_a_packaged_library_of_another_version_is_never_replaced(host, ask):
 @pytest.mark.parametrize("source", ["auto", "nvidia"])
 def test_nor_is_a_packaged_cudnn(host, ask, source):
     def cudnn(version, cuda):
-        machine = host(cudnns=(Found(version, "/usr/lib/x86_64-linux-gnu", cuda),))
+        machine = host(cudnns=(Detected(version, "/usr/lib/x86_64-linux-gnu", cuda),))
         return ask(machine, cuda="12.9", cudnn="9.10.2", cuda_source=source).cudnn.source
 
     assert cudnn("9.3.0", 12) == cudnn("9.10.2", 11) == cudnn("8.9.7", 12) == "archive"
@@ -108,7 +108,7 @@ def test_nor_is_a_packaged_cudnn(host, ask, source):
 
 def test_tensorflow_gets_nccl_once_it_has_none_compiled_in(host, ask):
     def has_nccl(release):
-        (environment,) = ask(host(), tensorflow=release).environments
+        (environment,) = ask(host(), tensorflow=release).frameworks
         return any("nccl" in each for each in environment.requirements)
 
     assert [has_nccl(release) for release in ("2.20", "2.21", "2.22")] == [False, True, True]

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from cudaup.machine import Driver, Os
+from cudaup.model.machine import Driver, Os
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_driver_is_replaced_only_when_it_cannot_serve(host, ask):
     assert ask(machine, tensorflow="2.12").driver.action == "keep"
     assert ask(machine, tensorflow="2.15").driver.action == "install"
     latest = ask(machine, tensorflow="latest")
-    assert (latest.driver.action, latest.environments[0].version) == ("keep", "2.14.1")
+    assert (latest.driver.action, latest.frameworks[0].version) == ("keep", "2.14.1")
     assert "2.22.1 needs CUDA 12.5" in latest.reasons[0]
 
 

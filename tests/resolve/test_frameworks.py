@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from cudaup.machine import Found
+from cudaup.model.machine import Detected
 
 PUBLISHED = list(csv.DictReader(Path(__file__).with_name("tested-builds.csv").open()))
 
@@ -13,7 +13,7 @@ PUBLISHED = list(csv.DictReader(Path(__file__).with_name("tested-builds.csv").op
 @pytest.mark.parametrize("row", PUBLISHED, ids=lambda row: row["tensorflow"])
 def test_every_published_build_gets_its_cuda_and_cudnn(row, host, ask):
     stack = ask(host("P100"), tensorflow=f"=={row['tensorflow']}")
-    (tensorflow,) = stack.environments
+    (tensorflow,) = stack.frameworks
     assert tensorflow.version == row["tensorflow"]
     assert stack.cuda.version == tensorflow.cuda == row["cuda"]
     assert Version(row["python_min"]) <= Version(tensorflow.python) <= Version(row["python_max"])
@@ -47,7 +47,7 @@ def test_torch_build_suits_gpu_and_driver(
     stack = ask(
         host(gpu, "ubuntu-20.04" if gpu == "K80" else "ubuntu-22.04", installed), torch=wish
     )
-    (torch,) = stack.environments
+    (torch,) = stack.frameworks
     assert (torch.version, torch.variant) == (version, variant)
     assert stack.driver.action == ("keep" if installed else "install")
     assert torch.requirements[0] == f"torch=={version}" + (f"+{variant}" if own_index else "")
@@ -89,13 +89,13 @@ def test_two_settings_change_together_where_one_is_not_enough(host, refused):
 def test_tensorflow_has_no_gpu_build_for_arm(host, ask, refused):
     machine = host("GH200", arch="arm64")
     assert "aarch64" in str(refused(machine, tensorflow="latest"))
-    assert ask(machine, torch="2.10").environments[0].index  # The default index's is CPU-only.
-    assert ask(machine, torch="2.11").environments[0].index is None
+    assert ask(machine, torch="2.10").frameworks[0].index  # The default index's is CPU-only.
+    assert ask(machine, torch="2.11").frameworks[0].index is None
 
 
 def test_a_mixed_host_gets_a_build_for_every_gpu(host, ask):
     stack = ask(host("RTX 4090+GTX 1080"), torch="2.10")
-    assert stack.environments[0].variant == "cu126"
+    assert stack.frameworks[0].variant == "cu126"
     assert (stack.driver.branch, stack.driver.module) == (580, "proprietary")
 
 
@@ -122,7 +122,7 @@ def test_an_old_tensorflow_on_hopper_gets_libraries_that_know_it(host, ask):
     ],
 )
 def test_jax_wheels_are_pinned_for_gpu_and_driver(gpu, installed, variant, cuda, cudnn, host, ask):
-    (jax,) = ask(host(gpu, installed=installed), jax="latest").environments
+    (jax,) = ask(host(gpu, installed=installed), jax="latest").frameworks
     assert (jax.variant, jax.cuda, jax.cudnn) == (variant, cuda, cudnn)
     assert f"nvidia-cudnn-cu{cuda[:2]}=={cudnn}" in jax.requirements
     assert any(f"]=={cuda}." in requirement for requirement in jax.requirements)
@@ -133,13 +133,13 @@ def test_jax_wheels_are_pinned_for_gpu_and_driver(gpu, installed, variant, cuda,
     [("K80", "CUDA@5.8", "11.4"), ("V100", "CUDA@6.3", "12.9"), ("H100", "CUDA@6.3", "13.0")],
 )
 def test_cuda_jl_follows_the_gpu(gpu, package, cuda, host, ask):
-    (julia,) = ask(host(gpu), julia="latest").environments
+    (julia,) = ask(host(gpu), julia="latest").frameworks
     assert (julia.requirements, julia.cuda) == (("julia=1.12.5", package), cuda)
 
 
 @pytest.mark.parametrize("wish", ["2.14", "==2.15.0"])
 def test_an_extra_that_cannot_be_installed_is_spelt_out(wish, host, ask):
-    (tensorflow,) = ask(host(), tensorflow=wish, cuda_prefix="/gpu").environments
+    (tensorflow,) = ask(host(), tensorflow=wish, cuda_prefix="/gpu").frameworks
     assert "and-cuda" not in tensorflow.requirements[0]
     assert any(each.startswith("nvidia-cudnn") for each in tensorflow.requirements)
     assert not tensorflow.uses_toolkit
@@ -150,23 +150,25 @@ def test_an_extra_that_cannot_be_installed_is_spelt_out(wish, host, ask):
     [("1.15", "protobuf<3.21"), ("2.10", "numpy<2"), ("2.14.0", "numpy<2"), ("2.20", "numpy<2.6")],
 )
 def test_repairs_are_part_of_the_requirements(wish, pin, host, ask):
-    assert pin in ask(host(), tensorflow=wish).environments[0].requirements
+    assert pin in ask(host(), tensorflow=wish).frameworks[0].requirements
 
 
 def test_python_is_the_hosts_if_it_fits_and_else_a_settled_one(host, ask):
-    machine = host(pythons=(Found("3.14.1", "/usr/bin/python3"), Found("3.9.2", "/opt/python")))
+    machine = host(
+        pythons=(Detected("3.14.1", "/usr/bin/python3"), Detected("3.9.2", "/opt/python"))
+    )
     chosen = {
         each.name: (each.python, each.interpreter)
-        for each in ask(machine, tensorflow="2.15", torch="latest").environments
+        for each in ask(machine, tensorflow="2.15", torch="latest").frameworks
     }
     assert chosen == {"tensorflow": ("3.9", "/opt/python"), "torch": ("3.14", "/usr/bin/python3")}
-    (jax,) = ask(host(pythons=()), jax="latest").environments
+    (jax,) = ask(host(pythons=()), jax="latest").frameworks
     assert (jax.python, jax.interpreter) == ("3.13", None)
 
 
 def test_a_python_pin_chooses_the_release_and_the_patch(host, ask):
-    assert ask(host(), tensorflow="<2.21", cuda_python="3.13").environments[0].version == "2.20.0"
-    assert ask(host(), tensorflow="2.11", cuda_python="3.7").environments[0].version == "2.11.0"
+    assert ask(host(), tensorflow="<2.21", cuda_python="3.13").frameworks[0].version == "2.20.0"
+    assert ask(host(), tensorflow="2.11", cuda_python="3.7").frameworks[0].version == "2.11.0"
 
 
 def test_a_pin_finer_than_cudaup_can_hold_is_not_dropped_silently(host, ask):
@@ -177,9 +179,9 @@ def test_a_pin_finer_than_cudaup_can_hold_is_not_dropped_silently(host, ask):
 
 def test_glibc_and_avx_bound_the_release(host, ask, refused):
     old = host(os="centos-7")
-    assert ask(old, tensorflow="latest").environments[0].version == "2.20.0"
+    assert ask(old, tensorflow="latest").frameworks[0].version == "2.20.0"
     assert "glibc" in str(refused(old, torch="2.7"))
-    assert ask(host("P100", avx=False), tensorflow="latest").environments[0].version == "1.5.1"
+    assert ask(host("P100", avx=False), tensorflow="latest").frameworks[0].version == "1.5.1"
 
 
 def test_an_unknown_gpu_gets_the_newest_of_everything_and_a_warning(host, ask):

@@ -8,8 +8,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version as V
 
 from cudaup.errors import Conflict
-from cudaup.machine import Driver
-from cudaup.resolve.text import conflict_lines, stack_lines
+from cudaup.model.machine import Driver
+from cudaup.report.stack import conflict_lines, stack_lines
 
 GPUS = ["K80", "GTX 750 Ti", "M60", "P100", "GTX 1080", "V100", "T4", "A100", "RTX 3090", "L4"]
 GPUS += ["H100", "GH200", "B200", "B300", "RTX 5090", "T4+P100", "A100+RTX 5090"]
@@ -94,10 +94,10 @@ def check_pins(stack, data):
         if text != "latest" and found:
             assert found in SpecifierSet(f"=={text}.*" if text[0].isdigit() else text)
 
-    assert [each.name for each in stack.environments] == [k for k in list(WISHES)[:4] if k in data]
+    assert [each.name for each in stack.frameworks] == [k for k in list(WISHES)[:4] if k in data]
     holds("cuda", stack.cuda.version)
     holds("cudnn", stack.cudnn and stack.cudnn.version)
-    for each in stack.environments:
+    for each in stack.frameworks:
         holds(each.name, each.version)
         holds("cuda", each.cuda)
         holds("cudnn", each.cudnn)
@@ -141,7 +141,7 @@ def test_an_answer_breaks_no_rule_and_every_way_out_works(
             check_libraries(
                 stack.cuda.version, stack.cudnn and stack.cudnn.version, capability, branch
             )
-            for each in stack.environments:
+            for each in stack.frameworks:
                 check_libraries(each.cuda, each.cudnn, capability, branch)
                 check_framework(each, capability, machine)
         if stack.driver.action == "install":
@@ -150,6 +150,6 @@ def test_an_answer_breaks_no_rule_and_every_way_out_works(
             again = ask(replace(machine, driver=done), **data)
             assert again.driver.action == "keep"
             assert (again.cuda, again.cudnn) == (stack.cuda, stack.cudnn)
-            assert again.environments == stack.environments
+            assert again.frameworks == stack.frameworks
     assert max(map(len, lines)) <= 80
     assert "None" not in " ".join(lines).replace("None can be had", "")

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from cudaup.machine import Found
+from cudaup.model.machine import Detected
 
 
 def parts(stack):
@@ -47,13 +47,13 @@ def test_system_wide(gpu, os, data, expected, host, ask):
 def test_in_a_prefix(data, expected, host, ask):
     stack = ask(host(installed="580.95.05"), cuda_prefix="~/gpu", **data)
     assert parts(stack) == expected
-    for each in stack.environments:
+    for each in stack.frameworks:
         assert each.uses_toolkit == (each.name == "tensorflow" and "conda" in expected)
 
 
 def test_tensorflow_gets_ptxas_where_the_toolkit_has_none(host, ask):
     def has_ptxas(**data):
-        (tensorflow,) = ask(host(), tensorflow="2.11", **data).environments
+        (tensorflow,) = ask(host(), tensorflow="2.11", **data).frameworks
         return any("nvcc" in each for each in tensorflow.requirements)
 
     assert has_ptxas(cuda_source="conda")
@@ -82,8 +82,8 @@ def test_a_source_that_lacks_it(data, words, way, host, refused):
 
 
 def test_what_is_already_there_is_used_where_it_matches(host, ask):
-    toolkits = (Found("12.2.140", "/usr/local/cuda-12.2"), Found("11.8.89", "/opt/cuda"))
-    machine = host(toolkits=toolkits, cudnns=(Found("8.9.5", "/usr/lib", cuda=12),))
+    toolkits = (Detected("12.2.140", "/usr/local/cuda-12.2"), Detected("11.8.89", "/opt/cuda"))
+    machine = host(toolkits=toolkits, cudnns=(Detected("8.9.5", "/usr/lib", cuda=12),))
     assert parts(ask(machine, tensorflow="2.15")) == "12.2 host, 8.9.5 host"
     assert parts(ask(machine)) == "12.2 host, 8.9.5 host"
     assert parts(ask(machine, tensorflow="2.12")) == "11.8 host, 8.6.0.163 archive"
@@ -112,7 +112,7 @@ def test_the_index_can_meet_every_minor_releases_requirements(name, catalog, hos
         gpu = "P100" if minor.startswith("1.") else "A100"
         source = "archive" if name == "tensorflow" and gpu == "P100" else "auto"
         stack = ask(host(gpu), **{name: minor}, cuda_prefix="/x", cuda_source=source)
-        (environment,) = stack.environments
+        (environment,) = stack.frameworks
         command = [sys.executable, "-m", "uv", "pip", "compile", "-", "--quiet"]
         command += ["--python-version", environment.python]
         wanted = "\n".join(environment.requirements)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudaup import catalog, plan, survey
+from cudaup import catalog, facts, plan
 from cudaup.errors import CudaupError
 from cudaup.plan import script, undo
 from cudaup.plan.steps import File, Link
@@ -16,7 +16,7 @@ from cudaup.settings import parse
 
 CATALOG = catalog.load()
 # The answer of a host that release 0.1 set up. Its record is of format 1: never edit it.
-INSTALLED = Path(__file__).parents[1].joinpath("survey/recorded/record-1.txt").read_text()
+INSTALLED = Path(__file__).parents[1].joinpath("facts/recorded/record-1.txt").read_text()
 LINES = INSTALLED.splitlines()[:-1]
 REQUEST = parse({"tensorflow": "2.18", "cuda_driver": "595"}, CATALOG)
 ATTACKS = (
@@ -42,7 +42,7 @@ def unquoted(command):
 
 
 def test_the_record_of_format_1_opens_whole():
-    host = survey.parse(INSTALLED, CATALOG)
+    host = facts.parse(INSTALLED, CATALOG)
     removal = "\n".join(str(a) for step in undo.removal(host, CATALOG).steps for a in step.actions)
     paths = [line.split()[2] for line in LINES if re.match("record (file|folder|line) ", line)]
     assert len(paths) > 10 and all(path in removal for path in paths)
@@ -58,7 +58,7 @@ def test_text_from_a_host_stays_text(data):
     at = data.draw(st.sampled_from([m.end() for m in re.finditer(r"\w+", line)]))
     attacked = line[:at] + data.draw(st.sampled_from(ATTACKS)) + line[at:]
     try:
-        host = survey.parse(INSTALLED.replace(f"{line}\n", f"{attacked}\n"), CATALOG)
+        host = facts.parse(INSTALLED.replace(f"{line}\n", f"{attacked}\n"), CATALOG)
     except CudaupError:
         return
     for made in plans(host):
@@ -74,13 +74,13 @@ def test_text_from_a_host_stays_text(data):
 
 @pytest.mark.parametrize("path", ["/home/ana/thesis.tex", "/opt/cudaup/../../etc/passwd", "/"])
 def test_a_record_that_names_someone_elses_file_is_refused(path):
-    host = survey.parse(INSTALLED.replace("end of", f"record file {path}\nend of"), CATALOG)
+    host = facts.parse(INSTALLED.replace("end of", f"record file {path}\nend of"), CATALOG)
     with pytest.raises(CudaupError, match="not cudaup's"):
         undo.removal(host, CATALOG)
 
 
 def test_half_a_script_runs_nothing(tmp_path):
-    host = survey.parse(f"is writable\nprefix {tmp_path}/stack\n{INSTALLED}", CATALOG)
+    host = facts.parse(f"is writable\nprefix {tmp_path}/stack\n{INSTALLED}", CATALOG)
     made = plan.install(parse({"torch": "2.7", "cuda_prefix": host.prefix}, CATALOG), host, CATALOG)
     text = script.script(made, made.steps, this_run="1", surveyed_run="")
     for length in range(0, len(text) - 2, 997):

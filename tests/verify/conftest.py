@@ -6,8 +6,8 @@ import textwrap
 import pytest
 import standin
 
-from cudaup.verify import Target, parse, script
-from cudaup.verify.host.system import System
+from cudaup.remote.py.checks.system import System
+from cudaup.verification import Target, parse, script
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudaup.verify import Check, Report, parse
-from cudaup.verify.junit import junit
-from cudaup.verify.text import fleet, table
+from cudaup.report.checks import fleet, table
+from cudaup.report.junit import junit
+from cudaup.verification import Check, Report, parse
 
 
 def recorded(name):

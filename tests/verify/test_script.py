@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from cudaup.verify import Target, parse, script
-from cudaup.verify import target as target_module
-from cudaup.verify.host.toolkit import judge_shell
+from cudaup.remote.py.checks.toolkit import judge_shell
+from cudaup.verification import Target, parse, script
+from cudaup.verification import target as target_module
 
 NO_GPU = {"reboot_pending": True}  # the same on a machine with a GPU
 TORCH = """

@@ -6,11 +6,11 @@ from importlib.resources import files
 
 import pytest
 
-from cudaup import catalog, survey
-from cudaup.verify import Target
-from cudaup.verify.host import gpu
-from cudaup.verify.host.session import Session
-from cudaup.verify.host.system import System, xid
+from cudaup import catalog, facts
+from cudaup.remote.py.checks import gpu
+from cudaup.remote.py.checks.session import Session
+from cudaup.remote.py.checks.system import System, xid
+from cudaup.verification import Target
 
 OLD, NEW = "6.1.0-9-amd64", "6.1.0-10-amd64"
 FELL = "NVRM: Xid (PCI:0000:01:00): 79, pid=0, GPU has fallen off the bus."
@@ -52,7 +52,7 @@ def root(tmp_path):
 @pytest.fixture
 def failures(root, driver, tmp_path):
     """The cause of each failure, when libcuda is built with these options."""
-    host = files("cudaup.verify.host").iterdir()
+    host = files("cudaup.remote.py.checks").iterdir()
     sources = {file.name[:-3]: file.read_text() for file in host if file.name.endswith(".py")}
 
     def run(env=None, dmesg="booted", target=None, **options):
@@ -189,5 +189,5 @@ def test_the_survey_and_the_check_know_the_newer_kernel(root, older, newer):
     root.kernel(newer)
     assert root.system.next_kernel() == newer
     kernels = f"running {older}\nkernel {older} no no\nkernel {newer} no no"
-    facts = f"prefix /opt\n{kernels}\nend of survey"
-    assert survey.parse(facts, catalog.load()).kernels[-1].release == newer
+    answer = f"prefix /opt\n{kernels}\nend of survey"
+    assert facts.parse(answer, catalog.load()).kernels[-1].release == newer

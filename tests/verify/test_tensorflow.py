@@ -63,11 +63,11 @@ def test_a_missing_sub_library(failures, venv):
 def test_the_computation_is_right_on_a_cpu_and_never_moves_there(venv):
     code = """
 import tensorflow as tf
-from host.frameworks import tensorflow_computes
+from checks.frameworks import tensorflow_computes
 print("right:", tensorflow_computes(tf, "/CPU:0"))
 tensorflow_computes(tf, "/GPU:0")
 """
-    output = python(venv, code, PYTHONPATH=str(files("cudaup.verify")), CUDA_VISIBLE_DEVICES="")
+    output = python(venv, code, PYTHONPATH=str(files("cudaup.remote.py")), CUDA_VISIBLE_DEVICES="")
     assert "right: an XLA step" in output
     assert "Cannot assign a device" in output
 
@@ -87,6 +87,8 @@ def test_the_computation_is_right_on_python_3_6_and_the_oldest_releases(release,
     subprocess.run(create, check=True)
     wanted = [f"tensorflow=={release}", "numpy<1.17", "protobuf<3.21", "--prefer-binary"]
     subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", *wanted], check=True)
-    code = "import tensorflow as tf, host.main, host.frameworks as checks\n"
+    code = "import tensorflow as tf, checks.main, checks.frameworks as checks\n"
     code += "print('right:', checks.tensorflow_computes(tf, '/CPU:0'))"
-    assert "right: a gradient step" in python(folder, code, PYTHONPATH=str(files("cudaup.verify")))
+    assert "right: a gradient step" in python(
+        folder, code, PYTHONPATH=str(files("cudaup.remote.py"))
+    )

@@ -20,7 +20,7 @@ from cudaup.catalog.rows import (
     version,
 )
 from cudaup.errors import BadInput
-from cudaup.machine import Gpu, Module, Os
+from cudaup.model.machine import Gpu, Module, Os
 
 __all__ = ["Catalog", "Platform", "load", "read"]
 

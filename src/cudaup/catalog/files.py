@@ -40,7 +40,7 @@ def read(name: str) -> Table:
 
 def layered(name: str, found: Table) -> Table:
     """Bundled facts go over refreshed ones, so a stale refresh never hides a newer cudaup."""
-    bundled = parse_toml(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
+    bundled = parse_toml(Path(__file__).parent.joinpath(f"data/{name}.toml").read_text("utf-8"))
     own = _user_file(user_folder() / f"{name}.toml", parse_toml)
     return merge(merge(found.get(name, {}), bundled), own)
 

@@ -8,7 +8,7 @@ from packaging.version import Version
 from cudaup.catalog.files import Table
 from cudaup.catalog.rows import Architecture, Span, version
 from cudaup.errors import BadInput
-from cudaup.machine import Gpu
+from cudaup.model.machine import Gpu
 
 # Brand, form, memory and edition: none of them changes what a GPU can run.
 _NOISE = re.compile(

@@ -6,7 +6,7 @@ from typing import Literal
 
 from packaging.version import Version
 
-from cudaup.machine import Module
+from cudaup.model.machine import Module
 
 version = cache(Version)
 """Version(), parsed once: the same few hundred strings recur throughout."""

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from cudaup.catalog import FRAMEWORKS, Catalog
 from cudaup.catalog.rows import Build, series, version
-from cudaup.machine import Gpu
+from cudaup.model.machine import Gpu
 
 Row = dict[str, str]
 TOPICS = (*FRAMEWORKS, "cuda", "cudnn", "drivers", "gpus", "platforms")

@@ -8,8 +8,9 @@ from cudaup import catalog, settings
 from cudaup.cli import options
 from cudaup.cloudinit import source, user_data
 from cudaup.errors import Conflict
-from cudaup.plan import install, text
-from cudaup.survey.bare import bare_host
+from cudaup.facts.bare import bare_host
+from cudaup.plan import install
+from cudaup.report import plan as text
 
 
 @click.command("cloud-init")

@@ -9,8 +9,8 @@ import click
 
 from cudaup.cli.options import given
 from cudaup.errors import BadInput, CudaupError
-from cudaup.plan import text
-from cudaup.verify import Target
+from cudaup.report import plan as text
+from cudaup.verification import Target
 
 if TYPE_CHECKING:
     from cudaup.deploy.fleet import Fleet

@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
-from cudaup import catalog, settings
+from cudaup import catalog, lockfile, settings
 from cudaup.cli import hosts
 from cudaup.cli.options import described, given, machine_flags, setting_flags
 from cudaup.errors import BadInput, CudaupError
-from cudaup.lockfile import Lock
-from cudaup.plan import text
+from cudaup.facts.bare import bare_host
+from cudaup.model.host import Host
+from cudaup.model.lock import Lock
+from cudaup.model.request import Request
 from cudaup.plan.locked import kind_of
-from cudaup.settings import Request
-from cudaup.survey import Survey
-from cudaup.survey.bare import bare_host
+from cudaup.report import plan as text
 
 _UNUSED = ("cuda_lock", "cuda_reboot", "cuda_reboot_timeout", "cuda_container_image")
 
@@ -59,12 +59,12 @@ def lock(inventory: str, output: str, **flags: Any) -> None:
                 raise CudaupError("No lock file was written.") from None
     distinct = {repr(entry): entry for entry in entries.values()}
     with click.open_file(output, "w", encoding="utf-8", atomic=True) as file:
-        file.write(Lock(tuple(entry for _, entry in sorted(distinct.items()))).text())
+        file.write(lockfile.text(Lock(tuple(entry for _, entry in sorted(distinct.items())))))
     count = sum(len(pins) for entry in distinct.values() for pins in entry.pins.values())
     click.echo(f"Wrote {output}, with {count} files pinned.", err=True)
 
 
-def _surveys(inventory: str, flags: dict[str, Any]) -> dict[str, tuple[Request, Survey]]:
+def _surveys(inventory: str, flags: dict[str, Any]) -> dict[str, tuple[Request, Host]]:
     known = catalog.load()
     if machine := described(flags, known):
         if inventory != hosts.HERE:

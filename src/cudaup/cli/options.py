@@ -12,7 +12,7 @@ import click
 from cudaup import settings
 from cudaup.catalog import Catalog, load
 from cudaup.errors import BadInput
-from cudaup.machine import Machine
+from cudaup.model.machine import Machine
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -108,7 +108,7 @@ def described(flags: Mapping[str, Any], catalog: Catalog) -> Machine | None:
     if "os" not in words:
         flag = _flag(next(iter(words)))
         raise BadInput(f"{flag} describes a machine, so it needs --os too, such as ubuntu-24.04.")
-    from cudaup.survey.describe import describe
+    from cudaup.facts.describe import describe
 
     gpu = settings.parse({"cuda_gpu": flags.get("cuda_gpu")}, catalog).gpu
     return describe(catalog, gpu=gpu, **words)

@@ -10,8 +10,9 @@ from cudaup import catalog, settings
 from cudaup.cli import hosts
 from cudaup.cli.options import described, given, json_flag, machine_flags, setting_flags
 from cudaup.errors import BadInput, Conflict
-from cudaup.plan import install, text
-from cudaup.survey.bare import bare_host
+from cudaup.facts.bare import bare_host
+from cudaup.plan import install
+from cudaup.report import plan as text
 
 
 @click.command()

@@ -9,7 +9,7 @@ from cudaup import catalog, settings
 from cudaup import resolve as resolver
 from cudaup.cli import options
 from cudaup.errors import Conflict
-from cudaup.resolve import text
+from cudaup.report import stack as text
 
 # Only a plan reads these: the resolver's answer is the same with or without them.
 _NO_BEARING = (
@@ -39,15 +39,15 @@ def resolve(as_json: bool, **flags: Any) -> None:
       cudaup resolve --jax latest --instance aws:p4d.24xlarge --os amzn-2023
       cudaup resolve --torch latest
     """
-    facts = catalog.load()
-    machine = options.described(flags, facts)
-    request = settings.parse(options.given(flags, local=machine is None), facts, strict=True)
+    known = catalog.load()
+    machine = options.described(flags, known)
+    request = settings.parse(options.given(flags, local=machine is None), known, strict=True)
     if machine is None:
-        from cudaup import survey
+        from cudaup import facts
 
-        machine = survey.local(facts).machine
+        machine = facts.local(known).machine
     try:
-        stack = resolver.resolve(request, machine, facts)
+        stack = resolver.resolve(request, machine, known)
     except Conflict as conflict:
         _show(conflict.as_json(), text.conflict_lines(conflict), as_json)
         raise SystemExit(conflict.exit_status) from None

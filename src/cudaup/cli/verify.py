@@ -6,8 +6,8 @@ import click
 
 from cudaup.cli import hosts
 from cudaup.cli.options import json_flag, on_this_machine, python_flag, setting_flags
-from cudaup.verify import Check, Report, Target
-from cudaup.verify.junit import junit as junit_xml
+from cudaup.report.junit import junit as junit_xml
+from cudaup.verification import Check, Report, Target
 
 
 @click.command()

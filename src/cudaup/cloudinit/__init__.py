@@ -10,10 +10,11 @@ from importlib.resources import files
 
 from rattler import Channel
 
+from cudaup import lockfile
 from cudaup.catalog import Catalog
 from cudaup.cloudinit.source import Source
 from cudaup.errors import BadInput
-from cudaup.lockfile import Lock
+from cudaup.model.lock import Lock
 
 FOLDER = "/var/lib/cudaup"
 # Run by cloud-init itself, so that `cloud-init status` waits for it and reports its failure.
@@ -47,13 +48,13 @@ def user_data(
         "channel": Channel("conda-forge").base_url,
         "micromamba": {arch: [build["path"], build["sha256"]] for arch, build in builds.items()},
     }
-    host = files(__name__).joinpath("host")
+    remote = files("cudaup.remote")
     # As JSON a setting is one line of ASCII, which neither YAML nor a shell can take for more.
     text = HEADER + _file(f"{FOLDER}/wanted.json", json.dumps(wanted) + "\n")
     text += _file(f"{FOLDER}/result.json", '{"state": "pending", "boots": 0}\n')
-    text += _file(HOOK, host.joinpath("per-boot.sh").read_text(), mode="0755")
+    text += _file(HOOK, remote.joinpath("sh/per-boot.sh").read_text(), mode="0755")
     # The script stays readable, unless a lock needs the room.
-    script = host.joinpath("first_boot.py").read_text()
+    script = remote.joinpath("py/first_boot.py").read_text()
     text += _file(f"{FOLDER}/first_boot.py", script, packed=bool(lock))
     if lock:
         text += _file(f"{FOLDER}/cudaup.lock", _public(lock), packed=True)
@@ -75,7 +76,7 @@ def _file(path: str, content: str, mode: str = "0644", packed: bool = False) -> 
 
 
 def _public(lock: Lock) -> str:
-    text = lock.text()
+    text = lockfile.text(lock)
     if re.search(r"://[^/\s]{1,1000}@", text):
         raise BadInput(
             "The lock file has a URL with a login in it, and any program on the VM can read its "

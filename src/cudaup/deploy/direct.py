@@ -9,7 +9,7 @@ from cudaup.deploy.engine import load_inventory
 from cudaup.deploy.fleet import Fleet
 from cudaup.deploy.job import Job, Task
 from cudaup.errors import BadInput
-from cudaup.verify import Target
+from cudaup.verification import Target
 
 PARALLEL = 64
 

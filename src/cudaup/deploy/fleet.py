@@ -9,9 +9,10 @@ from gevent.lock import Semaphore
 from cudaup.deploy.job import Job
 from cudaup.errors import Conflict, CudaupError, RebootNeeded
 from cudaup.lines import wrap
-from cudaup.plan import Plan, text
+from cudaup.plan import Plan
 from cudaup.plan.target import target_for
-from cudaup.verify import text as verify_text
+from cudaup.report import checks as verify_text
+from cudaup.report import plan as text
 
 WAVES = 4
 

@@ -10,16 +10,16 @@ from typing import Literal
 
 import gevent
 
-from cudaup import diagnose, plan, survey, verify
+from cudaup import diagnose, facts, plan, verification
 from cudaup.catalog import Catalog
 from cudaup.deploy import micromamba
 from cudaup.deploy.engine import Connection, Disconnected
 from cudaup.errors import CudaupError, RebootNeeded
+from cudaup.model.host import Host
+from cudaup.model.request import FRAMEWORKS, Request
 from cudaup.plan import Plan, Step, script, undo
 from cudaup.plan.target import require_installed, target_for
-from cudaup.settings import FRAMEWORKS, Request
-from cudaup.survey import Survey
-from cudaup.verify import Check, Report, Target
+from cudaup.verification import Check, Report, Target
 
 Task = Literal["install", "survey", "verify", "remove", "rollback"]
 
@@ -40,7 +40,7 @@ class Job:
     report: Report | None = None
     error: CudaupError | None = None
     ended: bool = False
-    survey: Survey = field(init=False)
+    survey: Host = field(init=False)
     _planned_after: str = ""
     _changed: bool = False
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -121,16 +121,16 @@ class Job:
     @property
     def _frameworks(self) -> list[str]:
         stack = self.plan and self.plan.stack
-        return [each.name for each in stack.environments] if stack else []
+        return [each.name for each in stack.frameworks] if stack else []
 
     def _look(self) -> None:
         """A host that another run is changing is looked at once that run has ended."""
         deadline = time.monotonic() + LOCK_SECONDS
         for attempt in range(LOCK_SECONDS):
-            ok, output = self.connection.run(survey.script(self.request.prefix), timeout=300)
+            ok, output = self.connection.run(facts.script(self.request.prefix), timeout=300)
             if not ok and "sudo" in output[:200]:
                 raise self._failure("Surveying", output)
-            self.survey = survey.parse(output, self.catalog)
+            self.survey = facts.parse(output, self.catalog)
             if not self.survey.locked:
                 return
             if time.monotonic() > deadline:
@@ -204,7 +204,7 @@ class Job:
             environments = {name: environments[name] for name in self._frameworks}
         self.connection.say("Verifying")
         target = replace(target, environments=tuple(environments.items()))
-        report = verify.parse(self.connection.run(verify.script(target))[1])
+        report = verification.parse(self.connection.run(verification.script(target))[1])
         if self.task == "verify" and self.request.lock:
             return replace(report, checks=(*report.checks, self._lock_check()))
         return report
@@ -257,6 +257,6 @@ def _first_error(log: list[str]) -> str:
     return " ".join(words).rstrip(".") + "." if words else ""
 
 
-def _is_controller(host: Survey) -> bool:
+def _is_controller(host: Host) -> bool:
     boot_id = Path("/proc/sys/kernel/random/boot_id")
     return boot_id.exists() and boot_id.read_text().strip() == host.boot_id

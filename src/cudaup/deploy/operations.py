@@ -21,7 +21,7 @@ from cudaup.deploy.fleet import Fleet, outcomes
 from cudaup.deploy.job import Job, Task
 from cudaup.errors import BadInput
 from cudaup.lines import wrap
-from cudaup.plan import text
+from cudaup.report import plan as text
 
 TITLES = {
     "install": "Carry out the plan, then verify",

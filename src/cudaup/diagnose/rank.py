@@ -16,7 +16,7 @@ from cudaup.diagnose.scan import Hit, scan, tidy
 from cudaup.errors import BadInput
 
 if TYPE_CHECKING:
-    from cudaup.verify import Check, Report
+    from cudaup.verification import Check, Report
 
 _SAMPLE = 1 << 16
 

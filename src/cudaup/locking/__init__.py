@@ -5,29 +5,29 @@ from dataclasses import replace
 from cudaup import plan
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict
-from cudaup.lockfile import Entry, Pin
 from cudaup.locking import conda, packages, wheels
+from cudaup.model.host import Host
+from cudaup.model.lock import Entry, Pin
+from cudaup.model.request import Request
+from cudaup.model.stack import Stack
 from cudaup.plan import Step, locked
-from cudaup.plan.goal import Goal
+from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import manager_for
 from cudaup.resolve import resolve
-from cudaup.settings import Request
-from cudaup.stack import Stack
-from cudaup.survey import Survey
 
 
-def entry(request: Request, survey: Survey, catalog: Catalog) -> Entry:
-    kind, survey = locked.kind_of(request, survey, catalog), locked.borrowing_nothing(survey)
-    stack = resolve(request, survey.machine, catalog)
-    settings = _frameworks(stack) | _driver(request, survey, stack, catalog)
+def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
+    kind, host = locked.kind_of(request, host, catalog), locked.borrowing_nothing(host)
+    stack = resolve(request, host.machine, catalog)
+    settings = _frameworks(stack) | _driver(request, host, stack, catalog)
     if settings.get("cuda_driver", "keep") != "keep":
-        survey = replace(survey, machine=replace(survey.machine, driver=None))
+        host = replace(host, machine=replace(host.machine, driver=None))
     if request.components:
         settings["cuda_components"] = ",".join(request.components)
 
-    def solved(settings: dict[str, str]) -> Goal:
+    def solved(settings: dict[str, str]) -> PlanContext:
         wishes = locked.pinned(request, Entry(kind, settings, {}), catalog)
-        return Goal(wishes, survey, resolve(wishes, survey.machine, catalog), catalog)
+        return PlanContext(wishes, host, resolve(wishes, host.machine, catalog), catalog)
 
     # These bind every framework, so where two frameworks differ they stay as they were asked.
     asked = {"cuda": request.cuda, "cudnn": request.cudnn, "cuda_python": request.python}
@@ -40,8 +40,12 @@ def entry(request: Request, survey: Survey, catalog: Catalog) -> Entry:
             same = False
         settings |= {key: value} if same else {}
 
-    goal = solved(settings)
-    pins = {step.draws.part: _pins(goal, step) for step in _drawing(goal) if step.draws}
+    context = solved(settings)
+    pins = {
+        step.lock_request.part: _pins(context, step)
+        for step in _drawing(context)
+        if step.lock_request
+    }
     if driver := pins.get("packages driver"):
         settings["cuda_driver"] = packages.upstream(driver[0].version)
     return Entry(kind, settings, pins)
@@ -50,19 +54,19 @@ def entry(request: Request, survey: Survey, catalog: Catalog) -> Entry:
 def _frameworks(stack: Stack) -> dict[str, str]:
     return {
         each.name: each.version + (f"+{each.variant}" if each.name in ("torch", "jax") else "")
-        for each in stack.environments
+        for each in stack.frameworks
     }
 
 
-def _driver(request: Request, survey: Survey, stack: Stack, catalog: Catalog) -> dict[str, str]:
+def _driver(request: Request, host: Host, stack: Stack, catalog: Catalog) -> dict[str, str]:
     """A driver that is kept here is installed on the next host, if it is cudaup's to install."""
-    choice, present = stack.driver, survey.machine.driver
+    choice, present = stack.driver, host.machine.driver
     source = choice.source if choice.action == "install" else present and present.origin
     if request.prefix or request.driver == "keep" or source not in ("nvidia", "distro"):
         return {"cuda_driver": "keep"} if request.driver == "keep" else {}
     version = choice.version or str(choice.branch)
     if source == "distro" and "." not in version:
-        platform = catalog.platform(survey.machine.os)
+        platform = catalog.platform(host.machine.os)
         known = catalog.table("drivers")["packaged"].get(platform and platform.key, ())
         version = next((each for each in known if each.startswith(f"{version}.")), "")
     if not version:
@@ -75,7 +79,7 @@ def _driver(request: Request, survey: Survey, stack: Stack, catalog: Catalog) ->
 
 
 def _libraries(stack: Stack) -> dict[str, str]:
-    python = next((each.python for each in stack.environments if each.python), None)
+    python = next((each.python for each in stack.frameworks if each.python), None)
     exact = {
         "cuda_source": stack.cuda.source,
         "cuda": stack.cuda.version,
@@ -86,28 +90,28 @@ def _libraries(stack: Stack) -> dict[str, str]:
 
 
 def _choices(stack: Stack) -> object:
-    return (stack.cuda, stack.cudnn, stack.environments, stack.components)
+    return (stack.cuda, stack.cudnn, stack.frameworks, stack.components)
 
 
-def _drawing(goal: Goal) -> list[Step]:
+def _drawing(context: PlanContext) -> list[Step]:
     """Outside the prefix, a step with nothing to pin takes the distro's own packages."""
-    steps = plan.all_steps(goal)
+    steps = plan.all_steps(context)
     for step in steps:
-        if step.download_mb and step.in_prefix and not step.draws:
+        if step.download_mb and step.in_prefix and not step.lock_request:
             raise Conflict(f'"{step.name}" cannot be locked. Leave it out of the request.')
     return steps
 
 
-def _pins(goal: Goal, step: Step) -> tuple[Pin, ...]:
-    assert step.draws
-    match step.draws.source:
+def _pins(context: PlanContext, step: Step) -> tuple[Pin, ...]:
+    assert step.lock_request
+    match step.lock_request.source:
         case "packages":
-            manager = manager_for(goal)
-            return packages.pins(manager.nvidia.url, manager.format, step.draws)
+            manager = manager_for(context)
+            return packages.pins(manager.nvidia.url, manager.format, step.lock_request)
         case "conda":
-            return conda.pins(step.draws, goal.survey.machine)
+            return conda.pins(step.lock_request, context.host.machine)
         case "wheels":
-            return wheels.pins(step.draws, goal.survey.machine)
+            return wheels.pins(step.lock_request, context.host.machine)
         case "archives":
-            rows = map(str.split, step.draws.names)
+            rows = map(str.split, step.lock_request.names)
             return tuple(Pin(name, version, (digest,)) for name, version, digest in rows)

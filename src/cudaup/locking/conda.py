@@ -4,13 +4,13 @@ import asyncio
 
 from cudaup.catalog.remote import conda_forge
 from cudaup.errors import CudaupError
-from cudaup.lockfile import Pin
-from cudaup.machine import Machine
+from cudaup.model.lock import Pin
+from cudaup.model.machine import Machine
 from cudaup.plan.sources.conda import SUBDIRS
-from cudaup.plan.steps import Draw
+from cudaup.plan.steps import LockRequest
 
 
-def pins(draw: Draw, machine: Machine) -> tuple[Pin, ...]:
+def pins(lock_request: LockRequest, machine: Machine) -> tuple[Pin, ...]:
     import rattler
 
     has = {"__glibc": str(machine.glibc), "__linux": "3.10", "__unix": "0"}
@@ -22,7 +22,7 @@ def pins(draw: Draw, machine: Machine) -> tuple[Pin, ...]:
     ]
     solving = rattler.solve(
         [conda_forge()],
-        draw.names,
+        lock_request.names,
         platforms=[rattler.Subdir(SUBDIRS[machine.arch]), rattler.Subdir("noarch")],
         virtual_packages=virtual,
     )
@@ -30,7 +30,7 @@ def pins(draw: Draw, machine: Machine) -> tuple[Pin, ...]:
         records = asyncio.run(solving)
     except Exception as error:  # rattler's errors share no base class, and may quote a password.
         raise CudaupError(
-            f"conda-forge did not give {' '.join(draw.names)} ({type(error).__name__})."
+            f"conda-forge did not give {' '.join(lock_request.names)} ({type(error).__name__})."
         ) from None
     found = (
         Pin(each.name.normalized, f"{each.version}={each.build}", (digest.hex(),))

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 
 from cudaup.catalog.remote import Web
 from cudaup.errors import Conflict, CudaupError
-from cudaup.lockfile import Pin
-from cudaup.plan.steps import Draw
+from cudaup.model.lock import Pin
+from cudaup.plan.steps import LockRequest
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,30 @@ def upstream(version: str) -> str:
     return version.split(":")[-1].partition("-")[0]
 
 
-def pins(url: str, package_format: str, draw: Draw) -> tuple[Pin, ...]:
+def pins(url: str, package_format: str, lock_request: LockRequest) -> tuple[Pin, ...]:
     """The packages named and all that they need from there, the first of them first."""
     index = _index(url, package_format)
 
     def matching(name: str) -> list[Build]:
-        return [b for b in index[name] if fnmatch(b.pin.version.split(":")[-1], draw.version)]
+        return [
+            b for b in index[name] if fnmatch(b.pin.version.split(":")[-1], lock_request.version)
+        ]
 
-    if absent := [name for name in draw.names if not matching(name)]:
-        raise Conflict(f"NVIDIA's repository has no {absent[0]} at version {draw.version}.")
+    if absent := [name for name in lock_request.names if not matching(name)]:
+        raise Conflict(f"NVIDIA's repository has no {absent[0]} at version {lock_request.version}.")
     # A driver's packages come at one version, and the newest may be only partly published.
-    shared = set.intersection(*({upstream(b.pin.version) for b in matching(n)} for n in draw.names))
-    releases = [upstream(build.pin.version) for build in matching(draw.names[0])]
+    shared = set.intersection(
+        *({upstream(b.pin.version) for b in matching(n)} for n in lock_request.names)
+    )
+    releases = [upstream(build.pin.version) for build in matching(lock_request.names[0])]
     release = next((each for each in releases if each in shared), None)
 
     def best(name: str) -> Build:
         same = [b for b in matching(name) if upstream(b.pin.version) == release]
-        return (same if same and draw.version != "*" else matching(name) or index[name])[0]
+        return (same if same and lock_request.version != "*" else matching(name) or index[name])[0]
 
     chosen: dict[str, Pin] = {}
-    wanted = [*draw.names, *filter(matching, draw.optional)]
+    wanted = [*lock_request.names, *filter(matching, lock_request.optional)]
     for name in wanted:
         if name not in chosen and index[name]:
             chosen[name] = best(name).pin

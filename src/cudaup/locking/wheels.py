@@ -8,30 +8,30 @@ import sys
 from cudaup.catalog.files import Table, parse_toml
 from cudaup.catalog.remote import Web
 from cudaup.errors import CudaupError
-from cudaup.lockfile import Pin
-from cudaup.machine import Machine
-from cudaup.plan.steps import Draw
+from cudaup.model.lock import Pin
+from cudaup.model.machine import Machine
+from cudaup.plan.steps import LockRequest
 
 # The releases of glibc that uv has a platform for.
 MANYLINUX = (17, 28, *range(31, 41))
 
 
-def pins(draw: Draw, machine: Machine) -> tuple[Pin, ...]:
+def pins(lock_request: LockRequest, machine: Machine) -> tuple[Pin, ...]:
     assert machine.glibc
     glibc = max((minor for minor in MANYLINUX if minor <= machine.glibc.minor), default=17)
     command = [
         *(sys.executable, "-m", "uv", "pip", "compile", "-", "--quiet", "--format=pylock.toml"),
         f"--python={sys.executable}",
-        f"--python-version={draw.version}",
+        f"--python-version={lock_request.version}",
         f"--python-platform={machine.arch}-manylinux_2_{glibc}",
-        *([f"--index={draw.index}"] if draw.index else []),
+        *([f"--index={lock_request.index}"] if lock_request.index else []),
     ]
     # Away from the user's project, whose [tool.uv] overrides would change the answer.
-    wanted = "\n".join(draw.names)
+    wanted = "\n".join(lock_request.names)
     run = subprocess.run(command, input=wanted, capture_output=True, text=True, cwd="/")
     if run.returncode:
         words = re.sub(r"://[^/@ ]*@", "://***@", " ".join(run.stderr.split()))
-        raise CudaupError(f"uv could not solve {draw.names[0]}: {words}")
+        raise CudaupError(f"uv could not solve {lock_request.names[0]}: {words}")
     found = []
     for package in parse_toml(run.stdout)["packages"]:
         files = package.get("wheels") or [package["sdist"]]

@@ -8,26 +8,26 @@ from packaging.utils import canonicalize_name
 from cudaup import settings
 from cudaup.catalog import Catalog
 from cudaup.errors import BadInput, Conflict
-from cudaup.lockfile import Entry, Pin
-from cudaup.plan.goal import Goal
+from cudaup.model.host import Host
+from cudaup.model.lock import Entry, Pin
+from cudaup.model.request import Constraint, Request
+from cudaup.plan.context import PlanContext
 from cudaup.plan.steps import Step, sh
-from cudaup.settings import Request
-from cudaup.survey import Survey
 
 CIRCUMSTANCES = ("prefix", "gpu", "reboot", "reboot_timeout", "mirror", "container_image")
 """The settings that say where and how to install, and not what. A lock leaves them open."""
 
 
-def kind_of(request: Request, survey: Survey, catalog: Catalog) -> str:
+def kind_of(request: Request, host: Host, catalog: Catalog) -> str:
     """All that makes one host need other files than another."""
-    machine, platform = survey.machine, catalog.platform(survey.machine.os)
+    machine, platform = host.machine, catalog.platform(host.machine.os)
     gpus = machine.gpus or ((request.gpu,) if request.gpu else ())
     capabilities = sorted({gpu.capability for gpu in gpus})
     traits = {
         machine.kind: machine.kind != "machine",
         "nvswitch": machine.nvswitch,
         "secure-boot": machine.secure_boot,
-        "desktop": survey.desktop,
+        "desktop": host.desktop,
     }
     return " ".join(
         [
@@ -39,16 +39,16 @@ def kind_of(request: Request, survey: Survey, catalog: Catalog) -> str:
     )
 
 
-def borrowing_nothing(survey: Survey) -> Survey:
+def borrowing_nothing(host: Host) -> Host:
     """A host's own Python or toolkit has no hash, and the next host's may differ."""
-    machine = replace(survey.machine, toolkits=(), cudnns=(), libraries=(), pythons=())
-    return replace(survey, machine=machine)
+    machine = replace(host.machine, toolkits=(), cudnns=(), libraries=(), pythons=())
+    return replace(host, machine=machine)
 
 
-def entry_for(request: Request, survey: Survey, catalog: Catalog) -> tuple[Entry, Request]:
+def entry_for(request: Request, host: Host, catalog: Catalog) -> tuple[Entry, Request]:
     """The lock's entry for this host, and the request that it stands for."""
     assert request.lock
-    kind = kind_of(request, survey, catalog)
+    kind = kind_of(request, host, catalog)
     entries = [entry for entry in request.lock.entries if entry.kind == kind]
     if not entries:
         kinds = "; ".join(dict.fromkeys(entry.kind for entry in request.lock.entries))
@@ -76,18 +76,18 @@ def pinned(request: Request, entry: Entry, catalog: Catalog) -> Request:
 
 
 def _disagreement(asked: Request, locked: Request) -> str | None:
-    def wishes(request: Request) -> dict[str, settings.Wish | None]:
+    def wishes(request: Request) -> dict[str, Constraint | None]:
         others = {"cuda": request.cuda, "cudnn": request.cudnn, "cuda_python": request.python}
         return others | dict(request.frameworks)
 
-    for key, wish in wishes(asked).items():
+    for key, wanted in wishes(asked).items():
         pin = wishes(locked).get(key)
-        if not wish or wish == pin:
+        if not wanted or wanted == pin:
             continue
-        if not (pin and wish.allows(pin.text.partition("+")[0])):
-            return f"{key}={wish}"
-        if wish.variant and wish.variant != pin.variant:
-            return f"{key}={wish}"
+        if not (pin and wanted.allows(pin.text.partition("+")[0])):
+            return f"{key}={wanted}"
+        if wanted.variant and wanted.variant != pin.variant:
+            return f"{key}={wanted}"
     for name in ("driver", "module", "driver_source", "source"):
         choice = getattr(asked, name)
         if choice != "auto" and not f"{getattr(locked, name)}.".startswith(f"{choice}."):
@@ -95,51 +95,53 @@ def _disagreement(asked: Request, locked: Request) -> str | None:
     return next((name for name in asked.components if name not in locked.components), None)
 
 
-def enforce(goal: Goal, step: Step) -> Step:
+def enforce(context: PlanContext, step: Step) -> Step:
     """conda and uv check hashes as they install. The other sources are held to the lock here."""
-    if not (goal.entry and step.draws):
+    if not (context.entry and step.lock_request):
         return step
-    pins = goal.pins(step.draws.part)
-    if step.draws.source == "archives" and set(step.draws.names) != set(map(str, pins)):
+    pins = context.pins(step.lock_request.part)
+    if step.lock_request.source == "archives" and set(step.lock_request.names) != set(
+        map(str, pins)
+    ):
         raise Conflict(
             f'The files for "{step.name}" do not have the hashes in the lock file. '
             "Run `cudaup lock` again if that change is meant."
         )
-    if step.draws.source != "packages":
+    if step.lock_request.source != "packages":
         return step
     hashes = sh("require_hashes", *(f"{pin.name}={pin.hashes[0]}" for pin in pins))
-    done = step.done and not _package_drift(goal.survey, pins)
+    done = step.done and not _package_drift(context.host, pins)
     return replace(step, checks=(*step.checks, hashes), done=done)
 
 
-def drift(goal: Goal, pending: list[Step]) -> tuple[str, ...]:
+def drift(context: PlanContext, pending: list[Step]) -> tuple[str, ...]:
     """A host that cudaup has never changed has not drifted."""
-    if not (goal.entry and goal.survey.record.lines):
+    if not (context.entry and context.host.record.lines):
         return ()
     found = []
-    for part, pins in goal.entry.pins.items():
+    for part, pins in context.entry.pins.items():
         if part.startswith("packages "):
-            found += _package_drift(goal.survey, pins)
+            found += _package_drift(context.host, pins)
         elif part.startswith("wheels "):
             name = part.split()[1].partition("-")[0]
-            if folder := goal.survey.links.get(goal.path(f"envs/{name}")):
-                found += [f"in {name}, {each}" for each in wheel_drift(goal.survey, folder, pins)]
+            if folder := context.host.links.get(context.path(f"envs/{name}")):
+                found += [f"in {name}, {each}" for each in wheel_drift(context.host, folder, pins)]
     return tuple(dict.fromkeys(found or [f"still to do: {step.name}" for step in pending]))
 
 
-def _package_drift(survey: Survey, pins: tuple[Pin, ...]) -> list[str]:
+def _package_drift(host: Host, pins: tuple[Pin, ...]) -> list[str]:
     return [
         f"{pin.name} is {package.version}, not {version}"
         for pin in pins
-        if (package := survey.packages.get(pin.name))
+        if (package := host.packages.get(pin.name))
         and package.version != (version := pin.version.rpartition(":")[2])
     ]
 
 
-def wheel_drift(survey: Survey, folder: str, pins: tuple[Pin, ...]) -> list[str]:
+def wheel_drift(host: Host, folder: str, pins: tuple[Pin, ...]) -> list[str]:
     """Packages that someone added are theirs, and no drift."""
     pattern = re.compile(rf"{re.escape(folder)} ([\w.]+)-([\w.+!]+)")
-    matches = filter(None, map(pattern.fullmatch, survey.wheels))
+    matches = filter(None, map(pattern.fullmatch, host.wheels))
     installed = {canonicalize_name(match[1]): match[2] for match in matches}
     versions = ((pin, installed.get(canonicalize_name(pin.name), "missing")) for pin in pins)
     return [

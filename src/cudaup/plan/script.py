@@ -20,7 +20,9 @@ ENDINGS = ("Rolled back.", "The rollback failed too.")
 
 def needs_micromamba(steps: Iterable[Step]) -> bool:
     commands = (each for step in steps for each in step.actions if isinstance(each, str))
-    return any(command.startswith(("conda_create", "use_uv", "borrow")) for command in commands)
+    return any(
+        command.startswith(("conda_create", "use_uv", "bootstrap_tool")) for command in commands
+    )
 
 
 def script(
@@ -36,7 +38,7 @@ def script(
         *map(_library, names),
         "take_lock",
         f"receive_micromamba <<'END' || give_up\n{micromamba}END" if micromamba else "",
-        _function("checks", ["rehearsing=yes", *vacant, *checks]),
+        _function("checks", ["in_preflight=yes", *vacant, *checks]),
         sh("announce", CHECKING) if checks else "",
         "perform checks",
         '[ "$status" = 0 ] || give_up',
@@ -57,7 +59,7 @@ def script(
 
 @cache
 def _library(name: str) -> str:
-    return files("cudaup.plan").joinpath(f"host/{name}.sh").read_text()
+    return files("cudaup.remote").joinpath(f"sh/{name}.sh").read_text()
 
 
 def _function(name: str, lines: list[str]) -> str:

@@ -5,8 +5,8 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cudaup.stack import Stack
-from cudaup.survey import Survey
+from cudaup.model.host import Host
+from cudaup.model.stack import Stack
 
 HEADER = "# Written by cudaup, which will overwrite changes.\n"
 
@@ -22,8 +22,8 @@ class File:
     content: str
     mode: int = 0o644
 
-    def is_on(self, survey: Survey) -> bool:
-        return survey.files.get(self.path) == hashlib.sha256(self.content.encode()).hexdigest()
+    def is_on(self, host: Host) -> bool:
+        return host.files.get(self.path) == hashlib.sha256(self.content.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,15 @@ class Link:
     path: str
     target: str
 
-    def is_on(self, survey: Survey) -> bool:
-        return survey.links.get(self.path) == self.target
+    def is_on(self, host: Host) -> bool:
+        return host.links.get(self.path) == self.target
 
 
 Action = str | File | Link
 
 
 @dataclass(frozen=True)
-class Draw:
+class LockRequest:
     """What a step takes from a source, so that a lock can name it exactly."""
 
     source: Literal["packages", "archives", "conda", "wheels"]
@@ -72,7 +72,7 @@ class Step:
     """Whether what it downloads ends up under the prefix, and not under /usr."""
     trial: tuple[str, str] | None = None
     """A framework and its new interpreter, which must pass verification before this step."""
-    draws: Draw | None = None
+    lock_request: LockRequest | None = None
 
     @property
     def builds(self) -> bool:

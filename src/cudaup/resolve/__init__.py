@@ -2,12 +2,12 @@
 
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict
-from cudaup.machine import Machine
+from cudaup.model.machine import Machine
+from cudaup.model.request import Request
+from cudaup.model.stack import Stack
 from cudaup.resolve import answer, ways
 from cudaup.resolve.case import Case, Refusal, Stage
 from cudaup.resolve.solve import solve
-from cudaup.settings import Request
-from cudaup.stack import Stack
 
 __all__ = ["resolve"]
 

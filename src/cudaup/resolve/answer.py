@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 
 from cudaup.catalog.rows import series, version
+from cudaup.model.stack import Framework, Stack
 from cudaup.resolve import components, drivers
 from cudaup.resolve.case import Case, capital, listed
 from cudaup.resolve.frameworks import Fit
 from cudaup.resolve.libraries import SOURCE_NAMES, Libraries, replaces
 from cudaup.resolve.solve import Solution
-from cudaup.stack import Environment, Stack
 
 _WHEELS_MB = {11: 1700, 12: 2700, 13: 2100}
 # cudatoolkit has no ptxas, without which XLA, and so Keras, cannot compile a training step.
@@ -35,7 +35,7 @@ def stack(case: Case, solution: Solution) -> Stack:
         driver=solution.driver.choice,
         cuda=toolkit.cuda,
         cudnn=toolkit.cudnn,
-        environments=tuple(_environment(case, fit) for fit in solution.fits),
+        frameworks=tuple(_environment(case, fit) for fit in solution.fits),
         gcc=gcc,
         reasons=tuple(reasons),
         warnings=tuple(dict.fromkeys(warnings)),
@@ -43,7 +43,7 @@ def stack(case: Case, solution: Solution) -> Stack:
     )
 
 
-def _environment(case: Case, fit: Fit) -> Environment:
+def _environment(case: Case, fit: Fit) -> Framework:
     build, own = fit.build, fit.own
     wheels_mb = (
         _WHEELS_MB.get(own.release.version.major, 2700) if build.variant and own.cudnn else 0
@@ -54,7 +54,7 @@ def _environment(case: Case, fit: Fit) -> Environment:
         # No toolkit has NCCL, without which a second GPU fails at the first training step.
         requirements.append(nccl["wheel"])
         wheels_mb = nccl["mb"]
-    return Environment(
+    return Framework(
         name=build.framework,
         version=str(build.version),
         python=series(fit.python.version) if fit.python else None,

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from cudaup.catalog import Catalog
 from cudaup.catalog.rows import Architecture, Platform, Repository, series
-from cudaup.machine import Gpu, Machine
-from cudaup.settings import Request, Wish
+from cudaup.model.machine import Gpu, Machine
+from cudaup.model.request import Constraint, Request
 
 Item = TypeVar("Item")
 
@@ -91,7 +91,7 @@ def narrow(
     return items
 
 
-def allows_series(wish: Wish | None, name: str) -> bool:
+def allows_series(wish: Constraint | None, name: str) -> bool:
     """CUDA and Python are chosen by major and minor, so a wish for 12.4.1 allows 12.4."""
     return wish is None or wish.allows(name) or series(wish.text.lstrip("=")) == name
 

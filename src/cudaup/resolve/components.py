@@ -12,11 +12,11 @@ from packaging.version import Version
 
 from cudaup.catalog.files import Table
 from cudaup.catalog.rows import Span, series, version
+from cudaup.model.stack import Component, ComponentSource
 from cudaup.resolve import drivers
 from cudaup.resolve.case import Case, Refusal, Stage, capital, listed, narrow
 from cudaup.resolve.drivers import Option
 from cudaup.resolve.libraries import lacks_glibc, lacks_kernels
-from cudaup.stack import Component, ComponentSource
 
 SOURCES: tuple[ComponentSource, ...] = get_args(ComponentSource)
 """In the order of preference."""

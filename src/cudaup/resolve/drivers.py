@@ -9,9 +9,9 @@ from typing import Literal
 from packaging.version import Version
 
 from cudaup.catalog.rows import Branch, version
-from cudaup.machine import Driver, Gpu, Module
+from cudaup.model.machine import Driver, Gpu, Module
+from cudaup.model.stack import DriverChoice
 from cudaup.resolve.case import Case, Refusal, Stage, capital, listed, narrow
-from cudaup.stack import DriverChoice
 
 _OWNERS = {
     "runfile": "it was installed from a runfile",

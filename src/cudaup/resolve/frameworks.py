@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cudaup.catalog.rows import Build, Span, series, version
-from cudaup.machine import Found
+from cudaup.model.machine import Detected
+from cudaup.model.request import Constraint
+from cudaup.model.stack import Source
 from cudaup.resolve import libraries
 from cudaup.resolve.case import Case, Refusal, Stage, allows_series, furthest, listed, narrow
 from cudaup.resolve.drivers import Option
 from cudaup.resolve.libraries import ANY, Libraries, Need
-from cudaup.settings import Wish
-from cudaup.stack import Source
 
 # Other packages take a while to publish wheels for a new Python.
 _SETTLED_PYTHON = version("3.13")
@@ -20,7 +20,7 @@ _SETTLED_PYTHON = version("3.13")
 @dataclass(frozen=True)
 class Fit:
     build: Build
-    python: Found | None
+    python: Detected | None
     """Its path is empty where it comes from conda-forge."""
     own: Libraries
     """The libraries that it loads."""
@@ -37,7 +37,7 @@ def toolkit_sources(case: Case) -> tuple[Source, ...]:
     return ("conda",) if case.request.prefix else ("host", "nvidia", "archive")
 
 
-def candidates(case: Case, name: str, wish: Wish) -> list[Build]:
+def candidates(case: Case, name: str, wish: Constraint) -> list[Build]:
     """The builds that the wish and the source allow, best first."""
     builds = case.catalog.builds(name)
     wanted = set(wish.specifier.filter({build.version for build in builds}, prereleases=True))
@@ -120,7 +120,7 @@ def _beside(case: Case, build: Build, own: Libraries) -> Need:
     )
 
 
-def _no_release(case: Case, name: str, wish: Wish) -> str:
+def _no_release(case: Case, name: str, wish: Constraint) -> str:
     known = sorted(map(version, case.catalog.versions(name)))
     date = case.catalog.table(name)["date"]
     return (
@@ -130,7 +130,7 @@ def _no_release(case: Case, name: str, wish: Wish) -> str:
     )
 
 
-def _is_variant(case: Case, wish: Wish, build: Build) -> str | None:
+def _is_variant(case: Case, wish: Constraint, build: Build) -> str | None:
     digits = partial(re.sub, r"\D", "")  # cu12 is cuda12.
     if wish.variant is None or digits(wish.variant) == digits(build.variant or ""):
         return None
@@ -139,13 +139,13 @@ def _is_variant(case: Case, wish: Wish, build: Build) -> str | None:
     return f"{build.framework} {build.version} has no {wish.variant} build, only {has}."
 
 
-def _fits_cpu(case: Case, wish: Wish, build: Build) -> str | None:
+def _fits_cpu(case: Case, wish: Constraint, build: Build) -> str | None:
     if build.arch == case.machine.arch:
         return None
     return f"{build.framework}={wish} has no GPU build for {case.machine.arch}."
 
 
-def _fits_source(case: Case, wish: Wish, build: Build) -> str | None:
+def _fits_source(case: Case, wish: Constraint, build: Build) -> str | None:
     """TensorFlow can load a toolkit or wheels; the source says which."""
     if build.variant is None and case.request.source == "wheels":
         return (
@@ -156,8 +156,8 @@ def _fits_source(case: Case, wish: Wish, build: Build) -> str | None:
     return None
 
 
-def _pythons(case: Case, build: Build) -> list[Found]:
-    fetched = [Found(name, "") for name in case.catalog.pythons(case.machine.arch)[::-1]]
+def _pythons(case: Case, build: Build) -> list[Detected]:
+    fetched = [Detected(name, "") for name in case.catalog.pythons(case.machine.arch)[::-1]]
     fetched.sort(key=lambda found: max(version(found.version), _SETTLED_PYTHON))
     return [
         found

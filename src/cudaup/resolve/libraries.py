@@ -6,9 +6,9 @@ from functools import partial
 from packaging.version import InvalidVersion, Version
 
 from cudaup.catalog.rows import Cuda, Span, series, version
+from cudaup.model.stack import Library, Source
 from cudaup.resolve.case import Case, Refusal, Stage, allows_series, furthest, listed, narrow
 from cudaup.resolve.drivers import Option
-from cudaup.stack import Part, Source
 
 ANY = Span.parse("0-")
 SOURCE_NAMES = {
@@ -43,8 +43,8 @@ class Need:
 @dataclass(frozen=True)
 class Libraries:
     release: Cuda
-    cuda: Part
-    cudnn: Part | None
+    cuda: Library
+    cudnn: Library | None
 
 
 def choose(case: Case, driver: Option, need: Need) -> Libraries:
@@ -133,10 +133,10 @@ def _has_cuda(case: Case, driver: Option, need: Need, cuda: Cuda) -> str | None:
     )
 
 
-def _cuda_part(case: Case, need: Need, cuda: Cuda) -> Part | None:
+def _cuda_part(case: Case, need: Need, cuda: Cuda) -> Library | None:
     source = next((source for source in need.sources if _carries(case, need, source, cuda)), None)
     path = _on_host(case, cuda) if source == "host" else None
-    return source and Part(str(cuda.version), source, path)
+    return source and Library(str(cuda.version), source, path)
 
 
 def _carries(case: Case, need: Need, source: Source, cuda: Cuda) -> bool:
@@ -160,7 +160,7 @@ def _on_host(case: Case, cuda: Cuda) -> str | None:
     )
 
 
-def _cudnn(case: Case, driver: Option, need: Need, cuda: Cuda) -> Part:
+def _cudnn(case: Case, driver: Option, need: Need, cuda: Cuda) -> Library:
     # A repository without cuDNN still has a toolkit worth taking.
     sources = (*need.sources, "archive") if need.sources == ("nvidia",) else need.sources
     parts = [
@@ -177,7 +177,7 @@ def _cudnn(case: Case, driver: Option, need: Need, cuda: Cuda) -> Part:
         raise Refusal(text, Stage.CUDNN)
     parts.sort(key=partial(_cudnn_rank, need))
 
-    def is_wanted(part: Part) -> str | None:
+    def is_wanted(part: Library) -> str | None:
         wish = case.request.cudnn
         if wish is None or wish.allows(part.version):
             return None
@@ -185,18 +185,18 @@ def _cudnn(case: Case, driver: Option, need: Need, cuda: Cuda) -> Part:
         offered = listed(sorted(near or {series(each.version) for each in parts}, key=version))
         return f", and cudnn={wish} is not among the builds for CUDA {cuda.version} here: {offered}"
 
-    def has_kernels(part: Part) -> str | None:
+    def has_kernels(part: Library) -> str | None:
         span = case.catalog.cudnn(version(part.version)).capability
         return lacks_kernels(case, span, cuda.version.major == _newest_major(case))
 
-    def fits_glibc(part: Part) -> str | None:
+    def fits_glibc(part: Library) -> str | None:
         # conda-forge builds its newer cuDNN packages against a newer glibc than the wheels.
         glibc = case.catalog.cudnn(version(part.version)).glibc
         return lacks_glibc(
             case, version("2.28") if part.source == "conda" and glibc.minor > 17 else glibc
         )
 
-    def fits_driver(part: Part) -> str | None:
+    def fits_driver(part: Library) -> str | None:
         floors = dict(case.catalog.cudnn(version(part.version)).drivers)
         return _lacks_driver(driver, floors.get(cuda.version.major, cuda.floor))
 
@@ -210,15 +210,15 @@ def _cudnn(case: Case, driver: Option, need: Need, cuda: Cuda) -> Part:
     )[0]
 
 
-def _cudnn_parts(case: Case, need: Need, cuda: Cuda, source: Source) -> list[Part]:
+def _cudnn_parts(case: Case, need: Need, cuda: Cuda, source: Source) -> list[Library]:
     if need.supplied:
-        return [Part(str(need.cudnn.low), source)]
+        return [Library(str(need.cudnn.low), source)]
     if source == "host":
         # Where the host does not tell which CUDA its cuDNN is for, no framework is bet on it.
         majors = (cuda.version.major,) if need.who else (cuda.version.major, None)
         found = [each for each in case.machine.cudnns if each.cuda in majors]
         return [
-            Part(each.version, source, each.path) for each in found if _is_version(each.version)
+            Library(each.version, source, each.path) for each in found if _is_version(each.version)
         ]
     builds = case.catalog.cudnn_builds(source, cuda.version, case.machine.arch)
     if source == "nvidia":
@@ -233,7 +233,7 @@ def _cudnn_parts(case: Case, need: Need, cuda: Cuda, source: Source) -> list[Par
             for build in builds
             if build in repository.cudnn and not replaces(case, build, cuda)
         ]
-    return [Part(str(build), source) for build in builds]
+    return [Library(str(build), source) for build in builds]
 
 
 def replaces(case: Case, build: Version, cuda: Cuda) -> bool:
@@ -245,7 +245,7 @@ def replaces(case: Case, build: Version, cuda: Cuda) -> bool:
     )
 
 
-def _cudnn_rank(need: Need, part: Part) -> tuple[object, ...]:
+def _cudnn_rank(need: Need, part: Library) -> tuple[object, ...]:
     major, minor, patch, *_ = (*version(part.version).release, 0, 0)
     number = major * 100 + minor
     fallback = part.source not in need.sources

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from cudaup.catalog.rows import Build
+from cudaup.model.stack import Component
 from cudaup.resolve import components, drivers, frameworks, libraries
 from cudaup.resolve.case import Case, Refusal, Stage
 from cudaup.resolve.components import Beside
 from cudaup.resolve.drivers import Option
 from cudaup.resolve.frameworks import Fit
 from cudaup.resolve.libraries import Libraries, Need
-from cudaup.stack import Component
 
 _KINDS = {
     "wsl1": "WSL 1 cannot reach a GPU. Convert the distro: `wsl --set-version NAME 2` in Windows.",

@@ -6,6 +6,7 @@ from typing import Any
 
 from cudaup import settings
 from cudaup.catalog.rows import series, version
+from cudaup.model.request import FRAMEWORKS
 from cudaup.resolve.case import Case, Refusal
 from cudaup.resolve.solve import Solution, solve
 
@@ -60,7 +61,7 @@ def _loosened(case: Case) -> Change:
 def _single_changes(case: Case) -> Iterator[Change]:
     loosened = _loosened(case)
     for key, value in loosened.items():
-        if key in settings.FRAMEWORKS:
+        if key in FRAMEWORKS:
             yield from _nearest_releases(case, key)
         elif key != "cuda_prefix":
             yield {key: value}
@@ -129,7 +130,7 @@ def _solve(case: Case, change: Change) -> Solution | None:
     wishes = dict(case.request.frameworks)
     fields: dict[str, Any] = {}
     for key, text in change.items():
-        if key in settings.FRAMEWORKS:
+        if key in FRAMEWORKS:
             wishes.pop(key, None)
             if text != "none":
                 wishes[key] = settings.wish(key, text)
@@ -139,7 +140,7 @@ def _solve(case: Case, change: Change) -> Solution | None:
         else:
             unset = key in ("cuda", "cudnn", "cuda_python", "cuda_prefix")
             fields[key.removeprefix("cuda_")] = None if unset else text
-    frameworks = tuple((name, wishes[name]) for name in settings.FRAMEWORKS if name in wishes)
+    frameworks = tuple((name, wishes[name]) for name in FRAMEWORKS if name in wishes)
     try:
         return solve(replace(case, request=replace(case.request, frameworks=frameworks, **fields)))
     except Refusal:

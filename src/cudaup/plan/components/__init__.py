@@ -2,12 +2,12 @@
 
 import re
 
+from cudaup.model.host import Host
 from cudaup.plan.components import engines, setup, sources
 from cudaup.plan.components.build import Build, on_host
-from cudaup.plan.goal import Goal
-from cudaup.plan.sources import Place
+from cudaup.plan.context import PlanContext
+from cudaup.plan.sources import Location
 from cudaup.plan.steps import Step, sh
-from cudaup.survey import Survey
 
 __all__ = ["on_host", "removal", "sourcing", "steps"]
 
@@ -20,35 +20,35 @@ FOLLOWERS = {
 }
 
 
-def steps(goal: Goal, toolkit: Place | None) -> list[Step]:
+def steps(context: PlanContext, toolkit: Location | None) -> list[Step]:
     found = []
-    for component in goal.stack.components:
-        build = Build(goal, component)
+    for component in context.stack.components:
+        build = Build(context, component)
         found += sources.steps(build)
         found += engines.steps(build) if build.fact("engine") else []
         found.append(setup.step(build, toolkit))
-    services = [unit for name in on_host(goal.survey) for unit in FOLLOWERS.get(name, ())]
+    services = [unit for name in on_host(context.host) for unit in FOLLOWERS.get(name, ())]
     if services:
         follow = Step(
             "components-follow",
             "Restart the components' services on the new driver",
             (sh("restart_running", *services),),
-            done=goal.stack.driver.action != "install" and goal.survey.activation != "pending",
+            done=context.stack.driver.action != "install" and context.host.activation != "pending",
         )
         found.append(follow)
     return found
 
 
-def sourcing(goal: Goal) -> list[str]:
+def sourcing(context: PlanContext) -> list[str]:
     """Lines for a prefix's env.sh. A component stays until removal, named again or not."""
-    names = {*on_host(goal.survey), *goal.request.components}
-    scripts = (goal.path(f"components/{name}.sh") for name in sorted(names))
+    names = {*on_host(context.host), *context.request.components}
+    scripts = (context.path(f"components/{name}.sh") for name in sorted(names))
     return [f"[ ! -e {script} ] || . {script}" for script in scripts]
 
 
-def removal(survey: Survey) -> list[Step]:
+def removal(host: Host) -> list[Step]:
     """What has to come before packages and files are taken away."""
-    record = survey.record
+    record = host.record
     units = re.findall(
         r"(?m)^file /etc/systemd/system/(cudaup-\w+)\.service$", "\n".join(record.lines)
     )

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cudaup.plan.goal import Goal
+from cudaup.model.host import Host
+from cudaup.model.stack import Component
+from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import manager_for
 from cudaup.resolve.components import PACKAGES, file_for
-from cudaup.stack import Component
-from cudaup.survey import Survey
 
 
 @dataclass(frozen=True)
 class Build:
-    goal: Goal
+    context: PlanContext
     component: Component
 
     @property
@@ -28,7 +28,7 @@ class Build:
     @property
     def home(self) -> str:
         """The link to its folder in the store, unless it is packaged."""
-        return self.goal.path(self.name)
+        return self.context.path(self.name)
 
     @property
     def linker_file(self) -> str:
@@ -39,13 +39,13 @@ class Build:
     def folder(self) -> str:
         component = self.component
         label = f"{self.name}-{component.version or component.cuda}"
-        return self.goal.store(label, component.source, component.cuda, self.file)
+        return self.context.store(label, component.source, component.cuda, self.file)
 
     @property
     def file(self) -> str | None:
         """The hash, size and address of its download, if it has one."""
-        platform = self.goal.platform.key if self.goal.platform else ""
-        return file_for(self.component, platform, self.goal.survey.machine.arch)
+        platform = self.context.platform.key if self.context.platform else ""
+        return file_for(self.component, platform, self.context.host.machine.arch)
 
     @property
     def folders(self) -> list[str]:
@@ -64,8 +64,12 @@ class Build:
 
     @cached_property
     def _words(self) -> dict[str, object]:
-        goal, cuda, version = self.goal, self.component.cuda or "", self.component.version or ""
-        branches = {str(release.version): release.branch for release in goal.catalog.cudas}
+        context, cuda, version = (
+            self.context,
+            self.component.cuda or "",
+            self.component.version or "",
+        )
+        branches = {str(release.version): release.branch for release in context.catalog.cudas}
         words = {
             **self.component.facts,
             "version": version,
@@ -78,13 +82,13 @@ class Build:
             "conf": self.linker_file,
         }
         if self.packaged:
-            manager = manager_for(goal)
-            lib = manager.library_folder.format(arch=goal.survey.machine.arch)
+            manager = manager_for(context)
+            lib = manager.library_folder.format(arch=context.host.machine.arch)
             words |= {"dev": manager.dev, "lib": lib}
         return words
 
 
-def on_host(survey: Survey) -> tuple[str, ...]:
+def on_host(host: Host) -> tuple[str, ...]:
     """The components that are set up. Each has a file that tells verify what to check."""
-    pattern = rf"{re.escape(survey.prefix)}/components/(\w+)\.json"
-    return tuple(match[1] for path in survey.files if (match := re.fullmatch(pattern, path)))
+    pattern = rf"{re.escape(host.prefix)}/components/(\w+)\.json"
+    return tuple(match[1] for path in host.files if (match := re.fullmatch(pattern, path)))

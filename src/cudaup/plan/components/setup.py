@@ -6,22 +6,22 @@ from importlib.resources import files
 from cudaup.catalog.rows import Span
 from cudaup.plan import environment
 from cudaup.plan.components.build import Build
-from cudaup.plan.sources import Place
+from cudaup.plan.sources import Location
 from cudaup.plan.steps import HEADER, Action, File, Link, Step, sh
 
-PRELOAD = files("cudaup.plan").joinpath("host/preload.py").read_text()
+PRELOAD = files("cudaup.remote").joinpath("py/preload.py").read_text()
 UNITS = "/etc/systemd/system"
 
 
-def step(build: Build, toolkit: Place | None) -> Step:
-    goal, survey, service = build.goal, build.goal.survey, f"cudaup-{build.name}"
+def step(build: Build, toolkit: Location | None) -> Step:
+    context, host, service = build.context, build.context.host, f"cudaup-{build.name}"
     profile = _profile_path(build)
     unit, wanted = (
         f"{UNITS}/{service}.service",
         f"{UNITS}/multi-user.target.wants/{service}.service",
     )
     exports, folders = _exports(build), _linker_folders(build)
-    serves = bool(build.fact("service")) and _in_use(build) and survey.machine.kind != "container"
+    serves = bool(build.fact("service")) and _in_use(build) and host.machine.kind != "container"
     sites = _sites(build, toolkit)
 
     items: list[File | Link] = [] if build.packaged else [Link(build.home, build.folder)]
@@ -29,12 +29,12 @@ def step(build: Build, toolkit: Place | None) -> Step:
     items += [File(build.linker_file, _lines(folders))] if folders else []
     items += [File(unit, _unit(build)), Link(wanted, unit)] if serves else []
     optional = {build.home, profile, build.linker_file, unit, wanted}
-    stale = optional & {*survey.files, *survey.links} - {item.path for item in items}
-    manifest = File(goal.path(f"components/{build.name}.json"), _manifest(build, sites, exports))
+    stale = optional & {*host.files, *host.links} - {item.path for item in items}
+    manifest = File(context.path(f"components/{build.name}.json"), _manifest(build, sites, exports))
 
     actions: list[Action] = [*items, *(sh("drop", path) for path in sorted(stale))]
     checks = ["require_systemd"] if serves else []
-    if goal.system_wide and (folders or stale):
+    if context.system_wide and (folders or stale):
         actions.append("ldconfig")
     for framework, site in sites.items():
         actions += _hook(build, framework, site)
@@ -48,21 +48,21 @@ def step(build: Build, toolkit: Place | None) -> Step:
         f"set-up-{build.name}",
         f"Set up {build.component.title}" + f" as the service {service}" * serves,
         (*actions, manifest),
-        done=all(item.is_on(survey) for item in (*items, manifest))
+        done=all(item.is_on(host) for item in (*items, manifest))
         and not stale
-        and all(site.split("/lib/python")[0] in survey.built for site in sites.values()),
+        and all(site.split("/lib/python")[0] in host.built for site in sites.values()),
         checks=tuple(checks),
     )
 
 
 def _in_use(build: Build) -> bool:
-    return build.goal.system_wide and build.component.active
+    return build.context.system_wide and build.component.active
 
 
 def _profile_path(build: Build) -> str:
-    if build.goal.system_wide:
+    if build.context.system_wide:
         return f"/etc/profile.d/cudaup-{build.name}.sh"
-    return build.goal.path(f"components/{build.name}.sh")
+    return build.context.path(f"components/{build.name}.sh")
 
 
 def _exports(build: Build) -> list[str]:
@@ -97,12 +97,12 @@ def _unit(build: Build) -> str:
     )
 
 
-def _sites(build: Build, toolkit: Place | None) -> dict[str, str]:
+def _sites(build: Build, toolkit: Location | None) -> dict[str, str]:
     """The site-packages of each new or present environment whose framework is to load it."""
-    goal, sites = build.goal, {}
-    for each in goal.stack.environments:
+    context, sites = build.context, {}
+    for each in context.stack.frameworks:
         if each.version in Span.parse(build.fact(each.name, "")):
-            actions = environment.steps(goal, each, toolkit)[-1].actions
+            actions = environment.steps(context, each, toolkit)[-1].actions
             folder = next(action.target for action in actions if isinstance(action, Link))
             sites[each.name] = f"{folder}/lib/python{each.python}/site-packages"
     return sites
@@ -128,7 +128,7 @@ def _manifest(build: Build, sites: dict[str, str], exports: list[str]) -> str:
     fields = {
         "title": build.component.title,
         "active": build.component.active,
-        "unlisted": not build.goal.system_wide,
+        "unlisted": not build.context.system_wide,
         "folders": build.folders if build.fact("loads") else [],
         "loads": build.fact("loads", []),
         "profile": _profile_path(build) if exports else None,

@@ -1,6 +1,6 @@
 """One module for each package manager. host/ has the shell functions that their commands call."""
 
-from cudaup.plan.goal import Goal
+from cudaup.plan.context import PlanContext
 from cudaup.plan.managers.apt import Apt
 from cudaup.plan.managers.base import Manager, Repository
 from cudaup.plan.managers.dnf import Dnf, Yum
@@ -16,6 +16,6 @@ _MANAGERS: dict[str, type[Apt | Dnf | Zypper]] = {
 }
 
 
-def manager_for(goal: Goal) -> Manager:
-    assert goal.platform, "the resolver chooses packages only where there is a package manager"
-    return _MANAGERS[goal.platform.manager](goal, goal.platform)
+def manager_for(context: PlanContext) -> Manager:
+    assert context.platform, "the resolver chooses packages only where there is a package manager"
+    return _MANAGERS[context.platform.manager](context, context.platform)

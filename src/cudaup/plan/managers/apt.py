@@ -46,7 +46,7 @@ class Apt(Manager):
     def prepare_driver(self) -> list[str]:
         if "components" not in self.row:
             return ["refresh"]
-        from_distro = self.goal.stack.driver.source == "distro"
+        from_distro = self.context.stack.driver.source == "distro"
         components = self.row["components"] if from_distro else "contrib"
         return [f"enable_components {self.platform.codename} {components}"]
 
@@ -59,7 +59,7 @@ class Apt(Manager):
         return name if version == "$version" else sh(f"{name}={_glob(version)}")
 
     def hold_driver(self) -> list[str]:
-        choice = self.goal.stack.driver
+        choice = self.context.stack.driver
         path = f"{PREFERENCES}/01-cudaup-driver"
         if choice.source == "nvidia":
             return [write(path, *_pin(DRIVER, "version /^([0-9]+:)?$version(-|\\$)/", 1001))]
@@ -79,13 +79,13 @@ class Apt(Manager):
 
     def kernel_flavours(self) -> list[str]:
         images = (
-            re.fullmatch(r"linux-image-([a-z].*)", name) for name in self.goal.survey.packages
+            re.fullmatch(r"linux-image-([a-z].*)", name) for name in self.context.host.packages
         )
         names = [image[1] for image in images if image]
         return [name for name in names if not re.match("unsigned|extra|uc-", name)]
 
     def build_tools(self) -> list[str]:
-        compilers = {kernel.compiler for kernel in self.goal.survey.kernels if kernel.compiler}
+        compilers = {kernel.compiler for kernel in self.context.host.kernels if kernel.compiler}
         headers = [f"linux-headers-{flavour}" for flavour in self.kernel_flavours()]
         # A mainline or vendor kernel has no such packages, and brings its own.
         optional = [f"$({sh('available', *sorted(compilers), *headers)})"]

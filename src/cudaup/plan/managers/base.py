@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from cudaup.catalog import Platform
 from cudaup.catalog.files import Table
-from cudaup.plan.goal import Goal
-from cudaup.plan.steps import Draw, sh
-from cudaup.survey import Kernel
+from cudaup.model.host import Kernel
+from cudaup.plan.context import PlanContext
+from cudaup.plan.steps import LockRequest, sh
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Repository:
 class Manager(ABC):
     """Methods return commands. A package "spec" is shell text, and so may use `$version`."""
 
-    goal: Goal
+    context: PlanContext
     platform: Platform
 
     format: ClassVar[str] = "rpm"
@@ -55,13 +55,13 @@ class Manager(ABC):
     def hold(self, label: str, names: list[str], version: str) -> list[str]:
         """Keep later upgrades from moving these packages."""
 
-    def install_drawn(self, draw: Draw, *specs: str) -> str:
+    def install_locked(self, lock_request: LockRequest, *specs: str) -> str:
         """The lock's packages in place of the specs, if there is a lock."""
         exact = [
             sh(f"{pin.name}={pin.version}")
             if self.format == "deb"
             else self.exact(pin.name, pin.version)
-            for pin in self.goal.pins(draw.part)
+            for pin in self.context.pins(lock_request.part)
         ]
         return self.install(*exact or specs)
 
@@ -71,15 +71,15 @@ class Manager(ABC):
 
     @property
     def row(self) -> Table:
-        row: Table = self.goal.names["platform"][self.platform.key]
+        row: Table = self.context.names["platform"][self.platform.key]
         return row
 
     @property
     def nvidia(self) -> Repository:
-        arch = "sbsa" if self.goal.survey.machine.arch == "aarch64" else "x86_64"
-        url = self.goal.url(f"cuda/repos/{self.row['repo']}/{arch}")
+        arch = "sbsa" if self.context.host.machine.arch == "aarch64" else "x86_64"
+        url = self.context.url(f"cuda/repos/{self.row['repo']}/{arch}")
         key = self.row["key"]
-        return Repository("cuda", url, f"{url}/{key}", (self.goal.names["keys"][key],))
+        return Repository("cuda", url, f"{url}/{key}", (self.context.names["keys"][key],))
 
     @property
     def from_nvidia(self) -> list[str]:
@@ -89,13 +89,13 @@ class Manager(ABC):
     @property
     def driver_is_nvidias(self) -> bool:
         """If not, NVIDIA's repository must not be allowed to replace it."""
-        choice, present = self.goal.stack.driver, self.goal.survey.machine.driver
+        choice, present = self.context.stack.driver, self.context.host.machine.driver
         if choice.action == "install":
             return choice.source == "nvidia"
         return bool(present and present.origin == "nvidia")
 
     def headers(self, kernel: Kernel) -> str:
-        rules = self.goal.names["headers"][self.platform.manager]
+        rules = self.context.names["headers"][self.platform.manager]
         matches = ((re.fullmatch(pattern, kernel.release), name) for pattern, name in rules)
         return next((match.expand(name) for match, name in matches if match), "kernel-devel")
 

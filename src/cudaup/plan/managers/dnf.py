@@ -8,7 +8,7 @@ DRIVER = "nvidia-[!c]* nvidia-compute* kmod-nvidia* libnvidia-[!c]* libnvidia-cf
 
 class Rpm(Manager):
     def add(self, repository: Repository) -> list[str]:
-        mirror = self.goal.request.mirror
+        mirror = self.context.request.mirror
         key_file = repository.key_url.rpartition("/")[2]
         add = sh("add_repository", repository.name, repository.url, key_file, *self.options())
         return [repository.get_key, f"mirrored={sh(mirror)} {add}" if mirror else add]
@@ -21,7 +21,7 @@ class Rpm(Manager):
         return [f'lock "{version}" {sh(*names)}']
 
     def build_tools(self) -> list[str]:
-        return ["$(former_parts)"] if self.goal.survey.machine.driver else []
+        return ["$(previous_parts)"] if self.context.host.machine.driver else []
 
 
 class Dnf(Rpm):
@@ -39,8 +39,8 @@ class Dnf(Rpm):
     def prepare_driver(self) -> list[str]:
         if not self.row.get("epel"):
             return []
-        epel, major = self.goal.names["epel"], self.platform.version
-        package = epel["package"].get(self.goal.survey.machine.os.id, "epel-release")
+        epel, major = self.context.names["epel"], self.platform.version
+        package = epel["package"].get(self.context.host.machine.os.id, "epel-release")
         commands = [sh("release_package", package.format(major=major))]
         if not package:
             latest = f"{epel['url']}/epel-release-latest-{major}.noarch.rpm"
@@ -52,21 +52,21 @@ class Dnf(Rpm):
         return [
             "if ! has_dkms; then",
             *commands,
-            "for_real " + self.install('"$package"'),
+            "unless_preflight " + self.install('"$package"'),
             sh("require_dkms", "Turn EPEL on, then run again."),
             "fi",
         ]
 
     def build_tools(self) -> list[str]:
         # Left to itself, dkms takes the newest kernel-devel-matched, and with it half a kernel.
-        kernels = self.goal.survey.kernels
+        kernels = self.context.host.kernels
         wanted = [("devel-matched", kernels[-1])]
         wanted += [(part, kernel) for part in self.row.get("kernel", []) for kernel in kernels]
         names = (self.headers(kernel).replace("devel", part, 1) for part, kernel in wanted)
         return [f"$({sh('available', *names)})", *super().build_tools()]
 
     def hold_driver(self) -> list[str]:
-        choice = self.goal.stack.driver
+        choice = self.context.stack.driver
         stream = f"{choice.branch}-{'open' if choice.module == 'open' else 'dkms'}"
         return [
             *([sh("enable_stream", stream)] if self.row.get("streams") else []),

@@ -6,7 +6,7 @@ from cudaup.plan.steps import Step
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """Where software will be once its steps are done."""
 
     home: str
@@ -15,6 +15,6 @@ class Place:
     cudnn: str | None = None
     """cuDNN's own folder, where it is neither in the home nor in the system's."""
 
-    def __add__(self, other: "Place") -> "Place":
+    def __add__(self, other: "Location") -> "Location":
         libraries = tuple(dict.fromkeys(other.libraries + self.libraries))
-        return Place(self.home, libraries, self.steps + other.steps, self.cudnn or other.cudnn)
+        return Location(self.home, libraries, self.steps + other.steps, self.cudnn or other.cudnn)

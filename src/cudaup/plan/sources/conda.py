@@ -1,30 +1,30 @@
 """conda-forge: toolkits, cuDNN, compilers and Pythons, with no root."""
 
-from cudaup.plan.goal import Goal, label_of
-from cudaup.plan.sources import Place
-from cudaup.plan.steps import Action, Draw, File, Step, sh
+from cudaup.plan.context import PlanContext, label_of
+from cudaup.plan.sources import Location
+from cudaup.plan.steps import Action, File, LockRequest, Step, sh
 
 # Toolkit and cuDNN together, by CUDA's major version.
 DOWNLOAD_MB = {9: 500, 10: 600, 11: 1300, 12: 2000}
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
-def toolkit(goal: Goal) -> Place:
-    cuda, cudnn = goal.stack.cuda.version, goal.stack.cudnn
+def toolkit(context: PlanContext) -> Location:
+    cuda, cudnn = context.stack.cuda.version, context.stack.cudnn
     major = int(cuda.split(".")[0])
     # Before 12, conda-forge has the libraries but no compiler.
     specs = [f"cudatoolkit={cuda}"]
     if major >= 12:
         specs = [f"cuda-version={cuda}", "cuda-nvcc", "cuda-libraries-dev", "cuda-cupti"]
     specs += [f"cudnn={cudnn.version}"] if cudnn else []
-    home = goal.store(f"cuda-{cuda}", specs)
+    home = context.store(f"cuda-{cuda}", specs)
     finish: list[Action] = [sh("conda_home", home)]
     proof = [f"{home}/lib64/libcudart.so", *([f"{home}/lib64/libcudnn.so"] if cudnn else [])]
     if major >= 12:
-        finish.append(nvcc_wrapper(home, f"{home}/conda/bin/nvcc", _gxx(goal, f"{home}/conda")))
+        finish.append(nvcc_wrapper(home, f"{home}/conda/bin/nvcc", _gxx(context, f"{home}/conda")))
         proof.append(f"{home}/conda/bin/nvcc")
     name = f"CUDA {cuda}" + (f" and cuDNN {cudnn.version}" if cudnn else "")
-    draw, specs = _exactly(goal, home, specs)
+    lock_request, specs = _exactly(context, home, specs)
     step = Step(
         "toolkit",
         f"Install {name} from conda-forge",
@@ -34,47 +34,49 @@ def toolkit(goal: Goal) -> Place:
             *finish,
             sh("end_build", home, *proof),
         ),
-        done=home in goal.survey.built,
+        done=home in context.host.built,
         checks=(solve(*specs),),
         download_mb=DOWNLOAD_MB.get(major, 2000),
-        draws=draw,
+        lock_request=lock_request,
     )
-    return Place(home, (f"{home}/lib64",), (step,))
+    return Location(home, (f"{home}/lib64",), (step,))
 
 
-def compiler(goal: Goal, gcc: int) -> Place:
+def compiler(context: PlanContext, gcc: int) -> Location:
     """Its home is the path of g++."""
-    folder = goal.store(f"gcc-{gcc}")
-    spec, path = f"gxx_{SUBDIRS[goal.survey.machine.arch]}={gcc}", _gxx(goal, folder)
-    return Place(path, steps=(program(goal, f"GCC {gcc}", folder, spec, path, 100),))
+    folder = context.store(f"gcc-{gcc}")
+    spec, path = f"gxx_{SUBDIRS[context.host.machine.arch]}={gcc}", _gxx(context, folder)
+    return Location(path, steps=(program(context, f"GCC {gcc}", folder, spec, path, 100),))
 
 
-def program(goal: Goal, name: str, folder: str, specs: str, path: str, download_mb: int) -> Step:
-    draw, exact = _exactly(goal, folder, specs.split())
+def program(
+    context: PlanContext, name: str, folder: str, specs: str, path: str, download_mb: int
+) -> Step:
+    lock_request, exact = _exactly(context, folder, specs.split())
     return Step(
         name.lower().replace(" ", "-"),
         f"Install {name} from conda-forge",
         (sh("conda_create", folder, *exact), sh("end_build", folder, path)),
-        done=folder in goal.survey.built,
+        done=folder in context.host.built,
         checks=(solve(*exact),),
         download_mb=download_mb,
-        draws=draw,
+        lock_request=lock_request,
     )
 
 
-def _exactly(goal: Goal, folder: str, specs: list[str]) -> tuple[Draw, list[str]]:
+def _exactly(context: PlanContext, folder: str, specs: list[str]) -> tuple[LockRequest, list[str]]:
     """The lock's packages in place of the specs, if there is a lock."""
-    draw = Draw("conda", label_of(folder), tuple(specs))
+    lock_request = LockRequest("conda", label_of(folder), tuple(specs))
     exact = [
         f"{pin.name}={pin.version}[{'md5' if len(digest) == 32 else 'sha256'}={digest}]"
-        for pin in goal.pins(draw.part)
+        for pin in context.pins(lock_request.part)
         for digest in pin.hashes[:1]
     ]
-    return draw, ["--no-deps", *exact] if exact else specs
+    return lock_request, ["--no-deps", *exact] if exact else specs
 
 
 def solve(*specs: str) -> str:
-    command = 'conda_create "$work/rehearsal/conda" --dry-run ' + sh(*specs)
+    command = 'conda_create "$work/preflight/conda" --dry-run ' + sh(*specs)
     lost = sh("die", "conda-forge did not offer the builds and hashes that the lock file names.")
     return f"{command} || {lost}" if "--no-deps" in specs else command
 
@@ -85,5 +87,5 @@ def nvcc_wrapper(home: str, nvcc: str, compiler: str) -> File:
     return File(f"{home}/bin/nvcc", f'#!/bin/sh\n{command} "$@"\n', 0o755)
 
 
-def _gxx(goal: Goal, folder: str) -> str:
-    return f"{folder}/bin/{goal.survey.machine.arch}-conda-linux-gnu-g++"
+def _gxx(context: PlanContext, folder: str) -> str:
+    return f"{folder}/bin/{context.host.machine.arch}-conda-linux-gnu-g++"

@@ -1,0 +1,24 @@
+"""What a survey would find on a described machine: a fresh install, with its usual kernel."""
+
+import re
+
+from cudaup.catalog import Catalog
+from cudaup.model.host import SYSTEM_PREFIX, Host, Kernel, Package
+from cudaup.model.machine import Machine
+
+
+def bare_host(machine: Machine, prefix: str | None, catalog: Catalog) -> Host:
+    platform = catalog.platform(machine.os)
+    assert platform
+    release = machine.kernel or platform.kernel
+    if machine.arch == "aarch64":
+        release = release.replace("amd64", "arm64").replace("x86_64", "aarch64")
+    flavour = re.sub(r"^.*?-(?=[a-z])", "", release)
+    return Host(
+        machine,
+        prefix or SYSTEM_PREFIX,
+        kernels=(Kernel(release),),
+        packages={f"linux-image-{flavour}": Package(release)} if platform.manager == "apt" else {},
+        programs=frozenset({"xz", "bzip2", "gpgv", "libxml2"}),
+        nvlink5=machine.nvswitch and any(gpu.capability.major >= 10 for gpu in machine.gpus),
+    )

@@ -1,0 +1,242 @@
+"""Reads what survey.sh prints. The host's text is untrusted, so each fact must fit a pattern."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from packaging.version import Version
+
+from cudaup.catalog import Catalog, instances
+from cudaup.errors import CudaupError
+from cudaup.model.host import Disk, Host, Kernel, Package
+from cudaup.model.machine import Detected, Driver, Machine, Module, Os
+from cudaup.model.record import Record
+
+END = "end of survey"
+NAME = r"[A-Za-z0-9][\w.+~-]*"
+NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,3}"
+PATH = r"(?:/(?!\.\.?(?:/| |$))[\w.+@-]+)+"
+
+
+class _Facts:
+    def __init__(self, lines: list[str]) -> None:
+        self.lines: dict[str, list[str]] = defaultdict(list)
+        for line in lines:
+            key, _, rest = line.partition(" ")
+            self.lines[key].append(rest)
+
+    def all(self, key: str, pattern: str) -> list[tuple[str, ...]]:
+        matches = (re.fullmatch(pattern, line) for line in self.lines[key])
+        return list(dict.fromkeys(match.groups("") for match in matches if match))
+
+    def pairs(self, key: str, pattern: str) -> list[tuple[str, str]]:
+        return [(first, second) for first, second in self.all(key, pattern)]
+
+    def one(self, key: str, pattern: str) -> str | None:
+        return next((groups[0] for groups in self.all(key, pattern)), None)
+
+    def __contains__(self, flag: str) -> bool:
+        return flag in self.lines["is"]
+
+
+def parse(output: str, catalog: Catalog) -> Host:
+    lines = output.splitlines()
+    if lines[-1:] != [END]:
+        raise CudaupError("The survey was cut off, so nothing is known about this host.")
+    facts = _Facts(lines)
+    prefix = facts.one("prefix", f"({PATH})")
+    if not prefix:
+        raise CudaupError(
+            "The home folder's path has spaces or shell characters, which CUDA's tools "
+            "cannot work under. Set cuda_prefix to another folder."
+        )
+    packages = {
+        name: Package(version, maker, status == "ok")
+        for status, name, version, maker in facts.all(
+            "package", rf"(ok|broken) ({NAME}) (?:[0-9]+:)?({NAME}) ?(.*)"
+        )
+    }
+    kernels = _kernels(facts)
+    return Host(
+        machine=_machine(facts, catalog, prefix, packages, kernels),
+        prefix=prefix,
+        root=facts.lines["uid"] == ["0"],
+        writable="writable" in facts,
+        boot_id=facts.one("boot", r"([0-9a-f-]+)") or "",
+        disks={
+            name: Disk(int(free), mount)
+            for name, free, mount in facts.all("free", r"(\w+) ([0-9]{1,15}) (.*)")
+        },
+        kernels=kernels,
+        packages=packages,
+        programs=frozenset(facts.lines["program"]),
+        desktop="desktop" in facts,
+        nvlink5="nvlink5" in facts,
+        holders=frozenset(holder for _, _, holder in _pci(facts, "030[02]")),
+        loaded=facts.one("loaded", f"({NUMBER})"),
+        activation=facts.one("activation", "(pending|tried)"),
+        cuda_home_line=facts.one("environment", "(.*)"),
+        record=Record(tuple(facts.lines["record"])),
+        files=dict(facts.pairs("file", r"(\S+) (\w+)")),
+        links=dict(facts.pairs("link", rf"({PATH}) ({PATH})")),
+        built=frozenset(facts.lines["built"]),
+        wheels=tuple(facts.lines["wheel"]),
+        unfinished=frozenset(facts.lines["unfinished"]),
+        last_run=facts.one("last-run", "(.*)") or "",
+        reversible="reversible" in facts,
+        unproven="unproven" in facts,
+        locked="locked" in facts,
+    )
+
+
+def _machine(
+    facts: _Facts,
+    catalog: Catalog,
+    prefix: str,
+    packages: Mapping[str, Package],
+    kernels: tuple[Kernel, ...],
+) -> Machine:
+    running = facts.one("running", f"({NAME})") or ""
+    kind: Any = next(
+        kind
+        for kind, applies in (
+            ("container", "container" in facts and "microsoft" not in running.lower()),
+            ("wsl", "microsoft-standard" in running),
+            ("wsl1", "microsoft" in running.lower()),
+            ("jetson", "jetson" in facts),
+            ("machine", True),
+        )
+        if applies
+    )
+    devices = _pci(facts, "030[02]")
+    ids = [device for device, _, _ in devices]
+    ids = ids or [found[0].lower() for found in facts.all("smi", r"0x(\w{4})10DE, .*")]
+    glibc, gcc = facts.one("glibc", f"({NUMBER})"), facts.one("gcc", r"([0-9]{1,3})[0-9.]*")
+    arch = facts.one("arch", r"(\w+)") or "unknown"
+    pythons = [Detected(*found) for found in facts.pairs("python", rf"(3\.[0-9]+) ({PATH})")]
+    return Machine(
+        os=_os(facts),
+        arch=arch,
+        glibc=Version(glibc) if glibc else None,
+        kind=kind,
+        gpus=tuple(catalog.gpu_by_id(device) for device in ids),
+        nvswitch=bool(_pci(facts, "0680")) or "nvlink5" in facts,
+        vgpu=any(
+            instances.is_slice(catalog, device, subsystem) for device, subsystem, _ in devices
+        ),
+        driver=_driver(facts, kind, packages, kernels),
+        toolkits=tuple(
+            Detected(*found) for found in facts.pairs("toolkit", f"({NUMBER}) ({PATH})")
+        ),
+        cudnns=_cudnns(facts, prefix, packages),
+        libraries=tuple(
+            (name, package.version)
+            for name, package in packages.items()
+            if re.match("lib(nccl|nvinfer|cutensor|cusparselt)", name)
+        ),
+        # Ours first, so that a Python which arrives later does not unseat an environment's.
+        pythons=tuple(sorted(pythons, key=lambda python: not python.path.startswith(prefix))),
+        gcc=int(gcc) if gcc else None,
+        avx="avx" in facts or arch != "x86_64",
+        secure_boot="secure-boot" in facts,
+        dkms_key_enrolled="enrolled" in facts,
+    )
+
+
+def _os(facts: _Facts) -> Os:
+    fields = dict(facts.pairs("os", r"""(\w+)=["']?([\w. -]*)["']?\s*"""))
+    codenames = ("UBUNTU_CODENAME", "DEBIAN_CODENAME", "VERSION_CODENAME")
+    return Os(
+        id=fields.get("ID", "linux"),
+        version=fields.get("VERSION_ID", ""),
+        like=tuple(fields.get("ID_LIKE", "").split()),
+        codename=next((fields[key] for key in codenames if fields.get(key)), ""),
+    )
+
+
+def _pci(facts: _Facts, device_class: str) -> list[tuple[str, ...]]:
+    """Device id, subsystem id and bound driver, for each NVIDIA device of this class."""
+    pattern = rf"0x{device_class}\w\w 0x([0-9a-f]{{4}}) (?:0x)?(\S+) ?([\w-]*)"
+    return [match.groups() for line in facts.lines["pci"] if (match := re.fullmatch(pattern, line))]
+
+
+def _kernels(facts: _Facts) -> tuple[Kernel, ...]:
+    installed = {
+        release: Kernel(release, headers == "yes", module == "yes", compiler or None)
+        for release, headers, module, compiler in facts.all(
+            "kernel", rf"({NAME}) (yes|no) (yes|no) ?(gcc-[0-9]+)?"
+        )
+    }
+    running = facts.one("running", f"({NAME})") or ""
+    saved = [name for name in installed if name in " ".join(facts.lines["saved-entry"])]
+    newest = max(saved or installed, key=_in_version_order, default=running)
+    return tuple(installed.get(name, Kernel(name)) for name in dict.fromkeys([running, newest]))
+
+
+def _in_version_order(release: str) -> list[list[int]]:
+    """By each run of numbers in turn: 553.el8_10 is older than 553.8.1.el8_10."""
+    runs = re.findall(r"[0-9][0-9.-]*", release)
+    return [[int(number) for number in re.findall(r"[0-9]{1,9}", run)] for run in runs]
+
+
+def _driver(
+    facts: _Facts, kind: str, packages: Mapping[str, Package], kernels: tuple[Kernel, ...]
+) -> Driver | None:
+    loaded = facts.one("loaded", f"({NUMBER})") or facts.one("nvrm", rf"NVRM.*?  ({NUMBER})  .*")
+    if kind not in ("machine", "jetson"):
+        version = facts.one("smi", f".*, ({NUMBER})") or loaded
+        return Driver(version, _module(facts, {}), "outside") if version else None
+
+    library = facts.one("library", r"(?!.*/compat).*/libcuda\.so\.([0-9]{3}\.[0-9]+(?:\.[0-9]+)?)")
+    if not (version := library or loaded):
+        return None
+    own = {name: package for name, package in packages.items() if version in package.version}
+    makers = [package.maker.lower() for package in own.values()]
+    # NVIDIA's Ubuntu packages derive from Canonical's and may keep their maintainer. Canonical's
+    # updates have the release in their revision: 0ubuntu0.24.04.1.
+    rebuilt = "nvidia-ubuntu" in facts and all(p.version.endswith("ubuntu1") for p in own.values())
+    origin: Any = next(
+        origin
+        for origin, applies in (
+            ("dgx", "dgx" in facts),
+            ("vgpu", "gridd" in facts),
+            ("runfile", "runfile" in facts),
+            ("nvidia", any(re.search(r"^nvidia|@nvidia\.com", maker) for maker in makers)),
+            ("nvidia", bool(own) and rebuilt),
+            ("distro", bool(own)),
+            ("unknown", True),
+        )
+        if applies
+    )
+    has_module = loaded == version or any(kernel.has_module for kernel in kernels)
+    whole = library and has_module and all(package.configured for package in own.values())
+    return Driver(
+        version,
+        _module(facts, own),
+        origin,
+        complete=not own or (bool(whole) and "driver" not in facts.lines["unfinished"]),
+        busy="busy" in facts,
+    )
+
+
+def _module(facts: _Facts, driver_packages: Mapping[str, Package]) -> Module | None:
+    """What the packages hold, else what is loaded."""
+    names = [name for name in driver_packages if re.search(r"dkms|kmod|kernel|\bopen\b|-G0", name)]
+    if evidence := " ".join(names or facts.lines["nvrm"][:1]):
+        return "open" if re.search(r"(?i)\bopen\b", evidence) else "proprietary"
+    return None
+
+
+def _cudnns(facts: _Facts, prefix: str, packages: Mapping[str, Package]) -> tuple[Detected, ...]:
+    found = []
+    for folder, version in facts.all("library", rf"({PATH})/libcudnn\.so\.({NUMBER})"):
+        labels = (
+            f"{name} {package.version}"
+            for name, package in packages.items()
+            if name.startswith("libcudnn") and package.version.startswith(version)
+        )
+        cuda = re.search(r"cuda-?([0-9]{1,2})", " ".join([*labels, folder]))
+        if not folder.startswith(prefix):
+            found.append(Detected(version, folder, int(cuda[1]) if cuda else None))
+    return tuple(found)

@@ -1,0 +1,52 @@
+"""What a person asks for."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudaup.model.lock import Lock
+from cudaup.model.machine import Gpu
+
+FRAMEWORKS = ("tensorflow", "torch", "jax", "julia")
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The versions that a person will accept."""
+
+    text: str
+    specifier: SpecifierSet = field(default_factory=SpecifierSet)
+    variant: str | None = None
+    """The part after "+", as in 2.7.0+cu128."""
+
+    def allows(self, version: str | Version) -> bool:
+        return self.specifier.contains(version, prereleases=True)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Request:
+    frameworks: tuple[tuple[str, Constraint], ...] = ()
+    cuda: Constraint | None = None
+    cudnn: Constraint | None = None
+    python: Constraint | None = None
+    driver: str = "auto"
+    """"auto", "keep", a branch ("580") or a version ("580.95.05")."""
+    module: Literal["auto", "open", "proprietary"] = "auto"
+    driver_source: Literal["auto", "nvidia", "distro"] = "auto"
+    source: Literal["auto", "nvidia", "archive", "conda", "wheels"] = "auto"
+    components: tuple[str, ...] = ()
+    container_image: str | None = None
+    """An image for the check of `containers` to run."""
+    prefix: str | None = None
+    """Absolute, or starting with "~/" for the home folder on the host."""
+    gpu: Gpu | None = None
+    reboot: bool = False
+    reboot_timeout: int = 1200
+    """Seconds. Large servers take a quarter of an hour to test their memory."""
+    mirror: str | None = None
+    lock: Lock | None = None

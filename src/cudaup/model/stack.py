@@ -1,0 +1,140 @@
+"""The resolver's answer: what a machine should end up with, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from cudaup.model.machine import Gpu, Module
+
+Source = Literal["nvidia", "archive", "conda", "wheels", "host"]
+"""NVIDIA's packages, its archives, conda-forge, the frameworks' wheels, or already on the host."""
+
+
+@dataclass(frozen=True)
+class DriverChoice:
+    action: Literal["install", "keep", "none"]
+    branch: int | None = None
+    module: Module | None = None
+    version: str | None = None
+    """The exact version where one is kept or was asked for; else the branch's newest."""
+    source: Literal["nvidia", "distro"] | None = None
+    signed: bool = False
+    """Take the distro's prebuilt, signed modules in place of DKMS."""
+
+
+@dataclass(frozen=True)
+class Library:
+    """The toolkit or cuDNN."""
+
+    version: str
+    """"12.2" for the toolkit. For cuDNN, as exact as its source names it: "8.9.7.29"."""
+    source: Source
+    path: str | None = None
+    """Where it is, if the source is "host"."""
+
+
+@dataclass(frozen=True)
+class Framework:
+    """One framework, and all that its own environment needs."""
+
+    name: str
+    version: str
+    python: str | None
+    """Major and minor; None for Julia."""
+    cuda: str
+    cudnn: str | None
+    variant: str | None = None
+    """The build, such as "cu126", "cuda12" or "and-cuda"."""
+    interpreter: str | None = None
+    """The host's own Python, where that is the one chosen."""
+    requirements: tuple[str, ...] = ()
+    """What to install, pins and repairs included. For Julia: "julia=1.10" and "CUDA@5.9"."""
+    index: str | None = None
+    """The framework's own wheel index, where the default index lacks this build."""
+    uses_toolkit: bool = False
+    """Whether it loads the stack's toolkit and cuDNN, having no copy of its own."""
+    download_mb: int = 0
+
+
+ComponentSource = Literal["nvidia", "distro", "bundle", "archive", "unpacked", "conda"]
+"""Packages: NVIDIA's, the distro's, or those inside a download. Else a folder of cudaup's: from an
+archive, from NVIDIA's packages for another distro, or from conda-forge."""
+
+
+@dataclass(frozen=True)
+class Component:
+    """One build of something that `cuda_components` names."""
+
+    name: str
+    version: str | None
+    """None where it is the newest that the repository has."""
+    cuda: str | None
+    """The CUDA that it is built for: "12.9", "12" for all of 12.x, or None for any."""
+    source: ComponentSource
+    facts: Mapping[str, Any] = field(compare=False, repr=False)
+    """What the catalog says of this build from this source."""
+    active: bool = True
+    """False for a compatibility driver that is not needed, and so is kept out of use."""
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, [self.facts["title"], self.version]))
+
+
+@dataclass(frozen=True)
+class Stack:
+    gpus: tuple[Gpu, ...]
+    """The GPUs that it was solved for: the host's, else the one that `cuda_gpu` names."""
+    driver: DriverChoice
+    cuda: Library
+    cudnn: Library | None
+    frameworks: tuple[Framework, ...] = ()
+    gcc: int | None = None
+    """A compiler for nvcc to use, where it does not accept the platform's default."""
+    reasons: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    components: tuple[Component, ...] = ()
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "ok": True,
+            "driver": {
+                "action": self.driver.action,
+                "branch": self.driver.branch,
+                "module": self.driver.module,
+                "version": self.driver.version,
+                "source": self.driver.source,
+            },
+            "cuda": self.cuda.version,
+            "cudnn": _minor(self.cudnn.version if self.cudnn else None),
+            "source": self.cuda.source,
+            "frameworks": [
+                {
+                    "name": environment.name,
+                    "version": environment.version,
+                    "python": environment.python,
+                    "cuda": environment.cuda,
+                    "cudnn": _minor(environment.cudnn),
+                    "variant": environment.variant,
+                    "requirements": list(environment.requirements),
+                    "index": environment.index,
+                }
+                for environment in self.frameworks
+            ],
+            "components": [
+                {
+                    "name": component.name,
+                    "version": component.version,
+                    "cuda": component.cuda,
+                    "source": component.source,
+                    "active": component.active,
+                }
+                for component in self.components
+            ],
+            "reasons": list(self.reasons),
+            "warnings": list(self.warnings),
+        }
+
+
+def _minor(version: str | None) -> str | None:
+    return version and ".".join(version.split(".")[:2])

@@ -1,0 +1,1 @@
+"""Python that runs on a host, with the standard library of 3.6."""

@@ -1,0 +1,54 @@
+# shellcheck shell=sh disable=SC2154
+# dnf 4 and 5. The cache is in the work folder, so what a preflight fetched serves the real run.
+repos=/etc/yum.repos.d
+
+use_packages() { copy_repos_for_preflight; }
+
+# Someone's dead repository is no reason to stop: the install fails by itself if it needed that one.
+# Checking a signature would import its key, so a preflight leaves that to `simulate`.
+dnf() {
+    command dnf --assumeyes --setopt=cachedir="$work/rpms" --setopt=keepcache=1 \
+        --setopt=install_weak_deps=False --setopt='*.skip_if_unavailable=1' \
+        ${in_preflight:+--setopt='*.gpgcheck=0' --setopt=reposdir="$(at $repos)"} "$@"
+}
+
+# Past locks and streams. dnf 5 counts its locks among the excludes, and dnf 4 ignores the star.
+unlocked() { dnf --disableplugin=versionlock --setopt='disable_excludes=*' "$@"; }
+unfiltered() { unlocked --setopt='disable_excludes=all,*' --setopt='*.module_hotfixes=1' "$@"; }
+
+list_offers() { unfiltered --quiet ${1:+--repo="$1"} repoquery --qf '%{name} %{evr}\n'; }
+
+download_rpm() {
+    unfiltered --setopt=destdir="$3" "${2:+re}install" --downloadonly "$1${2:+-$2}"
+}
+
+# The previous driver is still there in a preflight, with its stream and its locks.
+try_install() {
+    shift
+    [ -s "$work/preflight/locks" ] || { dnf "$@" --downloadonly; return; }
+    id=$(entry_for "${origin:-}" | cut -d' ' -f1)
+    unlocked ${id:+--setopt="$id.module_hotfixes=1"} "$@" --downloadonly --allowerasing
+}
+
+removed_packages() {
+    awk '/^[^ ]|^$/ { on = /^Removing dependent packages/ } on && /^ [^ ]/ { print $1 }'
+}
+
+enable_stream() {
+    dnf --quiet module info "nvidia-driver:$1" >/dev/null ||
+        fail "NVIDIA's repository has no module stream nvidia-driver:$1."
+    track /etc/dnf/modules.d/nvidia-driver.module
+    unless_preflight dnf module reset nvidia-driver
+    unless_preflight dnf module enable "nvidia-driver:$1"
+}
+
+# lock GLOB NAME...: each to its build that matches, in place of any earlier lock on it.
+lock() {
+    chosen=$(builds "$@" | sed 's/ [0-9]*:/ /') && shift
+    if [ -n "$in_preflight" ]; then echo "$chosen" >>"$work/preflight/locks"; return; fi
+    track /etc/dnf/plugins/versionlock.list
+    track /etc/dnf/versionlock.toml
+    dnf versionlock delete "$@"
+    # shellcheck disable=SC2046
+    dnf --setopt='*.module_hotfixes=1' versionlock add $(echo "$chosen" | tr ' ' -)
+}

@@ -1,0 +1,123 @@
+# shellcheck shell=sh disable=SC2154
+# Every change outside the store is noted in the record before it is made. Three copies of a path
+# are kept: original/ from before cudaup, former/ from before this run, left/ as cudaup left it.
+
+recorded() { grep -qsxF -- "$1" "$state/record"; }
+note() { recorded "$1" || { cat "$state/record"; printf '%s\n' "$1"; } | write "$state/record"; }
+forget() { grep -vxF -- "$1" "$state/record" | write "$state/record"; }
+
+# write PATH [MODE]: from stdin, whole or not at all. The draft has a fixed name beside the file,
+# so that a rerun replaces what a killed run left.
+write() (
+    new=${1%/*}/.${1##*/}.cudaup-new
+    mkdir -p "${1%/*}" && rm -f "$new" && umask 077 && set -C || exit
+    # Without -d, Ubuntu 26.04's sync waits for every disk. CentOS 7's has no options.
+    cat >"$new" && chmod "${2:-644}" "$new" && { sync -d "$new" 2>/dev/null || sync; } &&
+        mv -fT "$new" "$1" && exit
+    rm -f "$new"
+    exit 1
+)
+
+copy() { mkdir -p "${2%/*}" && cp -aT --remove-destination "$1" "$2"; }
+
+missing_folders() {
+    [ -d "${1:-/}" ] || { missing_folders "${1%/*}" && printf '%s\n' "$1"; }
+}
+
+vacant() {
+    recorded "file $1" || ! exists "$1" ||
+        die "$1 is in the way, and cudaup did not put it there. Move it, then run again."
+}
+
+# track PATH: about to change it.
+track() {
+    if [ -n "$in_preflight" ]; then return 0; fi
+    if recorded "file $1" || recorded "edited $1"; then :
+    elif exists "$1"; then
+        copy "$1" "$state/original$1"
+        note "edited $1"
+    else
+        for folder in $(missing_folders "${1%/*}"); do note "folder $folder"; done
+        note "file $1"
+    fi
+    mkdir -p "$state/former"
+    if ! grep -qsxF -- "$1" "$state/former/paths"; then
+        ! exists "$1" || copy "$1" "$state/former/files$1"
+        printf '%s\n' "$1" >>"$state/former/paths"
+    fi
+    printf '%s\n' "$1" >>"$state/touched"
+}
+
+seal() {
+    [ -e "$state/touched" ] || return 0
+    while read -r path; do
+        rm -f "$state/left$path"
+        ! exists "$path" || copy "$path" "$state/left$path"
+    done <"$state/touched"
+    rm "$state/touched"
+}
+
+# Where a path really is: a preflight writes under its own root.
+at() { printf '%s\n' "${in_preflight:+$work/preflight}$1"; }
+
+put() { track "$1" && write "$(at "$1")" "${2:-644}"; }
+drop() { ! recorded "file $1" || { track "$1" && rm -f "$(at "$1")"; }; }
+
+# edit PATH FILTER...: rewrites someone else's file, keeping its mode.
+edit() (
+    path=$1 && shift
+    text=$("$@" <"$(at "$path")")
+    printf '%s\n' "$text" | put "$path" "$(stat -Lc %a "$(at "$path")")"
+)
+
+# symlink TARGET PATH
+symlink() {
+    track "$2"
+    mkdir -p "${2%/*}"
+    ln -sfn "$1" "$2.cudaup-new"
+    mv -fT "$2.cudaup-new" "$2"
+}
+
+# A shared file gets one line, and later loses just that line.
+add_line() {
+    if grep -qsxF -- "$2" "$1"; then return 0; fi
+    note "line $1 $2"
+    mkdir -p "$state/former"
+    printf '%s\n' "$1 $2" >>"$state/former/lines"
+    { [ ! -e "$1" ] || awk 1 "$1"; printf '%s\n' "$2"; } |
+        write "$(readlink -f "$1")" "$(stat -Lc %a "$1" 2>/dev/null)"
+}
+
+remove_line() {
+    [ ! -e "$1" ] || grep -vxF -- "$2" "$1" | write "$(readlink -f "$1")" "$(stat -Lc %a "$1")"
+    forget "line $1 $2"
+}
+
+same() {
+    if [ -L "$1" ] || [ -L "$2" ]; then
+        [ "$(readlink "$1")" = "$(readlink "$2")" ]
+    else
+        [ -f "$1" ] && [ -f "$2" ] && [ "$(sha256sum <"$1")" = "$(sha256sum <"$2")" ]
+    fi
+}
+
+# restore PATH COPIES: back to its copy, or gone if it has none. Someone's later change is kept.
+restore() {
+    if exists "$1" && ! same "$1" "$state/left$1"; then
+        same "$1" "$2$1" || echo "cudaup: Left $1, which has changed since cudaup wrote it."
+    elif exists "$2$1"; then
+        copy "$2$1" "$1.cudaup-new" && mv -fT "$1.cudaup-new" "$1"
+        copy "$1" "$state/left$1"
+    elif ! exists "$1" || ! packaged "$1"; then
+        rm -f "$1"
+    fi
+}
+
+packaged() { dpkg-query -S "$1" >/dev/null 2>&1 || rpm -qf "$1" >/dev/null 2>&1; }
+
+restore_former_files() {
+    seal
+    touch "$state/former/paths" "$state/former/lines"
+    while read -r path; do restore "$path" "$state/former/files"; done <"$state/former/paths"
+    while read -r path line; do remove_line "$path" "$line"; done <"$state/former/lines"
+}

@@ -1,0 +1,209 @@
+# shellcheck shell=sh disable=SC2154,SC2016
+# What dnf, yum and zypper share. Each sets $repos, the folder of its .repo files, and gives:
+#   list_offers [ID]      "NAME [EPOCH:]VERSION-RELEASE" for all that is on offer, past any lock
+#   try_install COMMAND   solves and downloads into $work/rpms, and prints the transaction
+#   removed_packages            the packages that such a printout removes
+#   download_rpm NAME BUILD FOLDER
+
+installed() {
+    rpm -qa --qf '%{NAME} %{VERSION}-%{RELEASE}.%{ARCH}\n' |
+        sed 's/^gpg-pubkey \([^-]*\)-/gpg-pubkey-\1 /'
+}
+
+before_transaction() { :; }
+refresh() { :; }
+reinstall() { rpm -U --oldpackage --replacepkgs --nodeps "$1"/*.rpm; }
+force_out() { rpm -e --allmatches --nodeps "$@" || rpm -e --allmatches --nodeps --noscripts "$@"; }
+
+# With them go the driver's packages that need them and have a version of their own.
+uninstall() {
+    # shellcheck disable=SC2046
+    force_out "$@" $(rpm -e --test --allmatches "$@" 2>&1 |
+        awk -v names="$DRIVER_NAMES" '/ is needed by / && $NF ~ names { print $NF }' |
+        sed 's/-[^-]*-[^-]*$//' | sort -u)
+}
+
+copy_repos_for_preflight() {
+    [ -n "$in_preflight" ] && [ ! -e "$(at "$repos")" ] || return 0
+    wait_for_cloud_init
+    mkdir -p "$(at "$repos")" "$work/rpms"
+    touch "$work/notes/pinned" "$work/preflight/locks"
+    find "$repos/" -maxdepth 1 -name '*.repo' -exec cp -pLt "$(at "$repos")" {} +
+}
+
+# offers [ID]: asked once for each state of the repositories, since every asking takes seconds.
+offers() (
+    sources=$(grep -hsE '^(\[|baseurl|enabled)' "$(at "$repos")"/*.repo | sort | cksum)
+    list=$work/notes/offers-${sources%% *}-${1:-}
+    [ -s "$list" ] || list_offers "$@" | grep -E '^[^ ]+ [0-9][^ ]*$' | sort -uV >"$list"
+    cat "$list"
+)
+
+# shellcheck disable=SC2046
+offers_of_origin() { offers $([ -z "${origin:-}" ] || entry_for "$origin" | cut -d' ' -f1); }
+
+versions() { offers_of_origin | awk -v name="$1" '$1 == name { print $2 }' | sed 's/.*://; s/-.*//'; }
+
+# available SPEC...: each is NAME, NAME-VERSION-RELEASE.ARCH or NAME=VERSION.
+available() {
+    for spec; do
+        offers | awk -v spec="$spec" '{ sub(/.*:/, "", $2) }
+            $1 == spec || index(spec, $1 "-" $2 ".") == 1 || index($1 "=" $2 ".", spec ".") == 1 {
+                found = 1
+            }
+            END { if (found) print spec }'
+    done
+}
+
+# builds GLOB NAME...: "NAME BUILD" for the newest build of each whose version-release matches.
+builds() (
+    glob=$1 && shift
+    offers_of_origin | awk -v names=" $* " 'index(names, " " $1 " ")' | while read -r name build; do
+        # shellcheck disable=SC2254
+        case ${build#*:} in $glob) echo "$name $build" ;; esac
+    done | tac | awk '!seen[$1]++' | tac
+)
+
+# Those with a version in their name are precompiled modules, of which there are thousands.
+driver_names() {
+    offers_of_origin | awk -v names="$DRIVER_NAMES" '$1 ~ names && $1 !~ /\./ { print $1 }' | uniq
+}
+
+# The previous driver goes before the new one comes. These specs bring back its further parts at
+# $version, but not its kind of module, and whatever other packages need of it.
+# shellcheck disable=SC2046,SC2086
+previous_parts() {
+    if [ -n "$in_preflight" ]; then
+        previous=$(driver_packages | cut -d' ' -f1)
+        offered "$version" $(echo "$previous" | grep -vE 'kmod|open|^cuda-drivers|^nvidia-driver-G')
+        rpm -e --test --allmatches $previous 2>&1 | awk '/ is needed by / && $1 !~ /^\(/ { print $1 }'
+    fi >>"$work/notes/previous-parts"
+    sort -u "$work/notes/previous-parts"
+}
+
+# A preflight cannot write locks, so it names the builds that they will select.
+simulate() {
+    for word; do
+        set -- "$@" "$(awk -v word="$word" '$1 == word { spec = $1 "-" $2 }
+            END { print spec ? spec : word }' "$work/preflight/locks")"
+        shift
+    done
+    try_install "$@" >"$work/simulation" || { tail -n 20 "$work/simulation" && return 1; }
+    others=$(removed_packages <"$work/simulation" | but_the_driver | xargs)
+    [ -z "$others" ] || die "That would remove $others, which cudaup did not install."
+    for file in $(find "$work/rpms" -name '*.rpm' | grep -Ef "$work/notes/pinned"); do
+        require_pinned_signature "$file"
+    done
+}
+
+# rpm also passes a package that has no signature at all.
+is_signed() { verdict=$(rpm -Kv "$@") && echo "$verdict" | grep -qi 'signature.*: OK$'; }
+
+require_pinned_signature() {
+    is_signed --dbpath "$work/notes/keys" "$1" ||
+        die "${1##*/} is not signed by its repository's key, so it was not installed."
+}
+
+# A preflight keeps the key in a database of its own.
+import_key() {
+    [ -z "$in_preflight" ] || rpm --dbpath "$work/notes/keys" --import "$key.asc"
+    unless_preflight transaction rpm --import "$key.asc"
+}
+
+save() {
+    download_rpm "$1" "$2" "$work/notes/rpm" &&
+        find "$work/notes/rpm" -name "$1-$2.rpm" -exec mv -t "$3" {} + && is_signed "$3/$1-$2.rpm"
+}
+
+# entry_for LOCATION: "ID FILE" of the enabled entry whose URL ends so. The host's own comes first.
+entry_for() {
+    release=$(sed -n 's/^VERSION_ID="\{0,1\}\([0-9]*\).*/\1/p' /etc/os-release)
+    find "$(at "$repos")/" -maxdepth 1 -name '*.repo' -exec awk -v end="/$1" -v arch="$(uname -m)" \
+        -v release="$release" '
+        function flush() { if (found && !off) print file ~ /^cudaup-/, id, file; found = off = 0 }
+        { sub(/[\/[:space:]]+$/, "") }
+        /^\[/ { flush(); id = $0; gsub(/^\[|\].*/, "", id); file = FILENAME; sub(/.*\//, "", file) }
+        /^enabled *= *(0|[Ff]alse|[Nn]o|[Oo]ff)/ { off = 1 }
+        /^baseurl *=/ {
+            gsub(/\$[{]?(base)?arch[}]?/, arch); gsub(/\$[{]?releasever(_major)?[}]?/, release)
+            found = substr($0, length($0) - length(end) + 1) == end
+        }
+        END { flush() }' {} + | sort | head -n 1 | cut -d' ' -f2-
+}
+
+# set_option FILE ID NAME PATTERN VALUE: in that entry, unless its value matches the pattern.
+set_option() {
+    awk -v id="[$2]" -v name="$3" -v pattern="$4" '/^\[/ { inside = index($0, id) == 1 }
+        /^[^[:space:]]/ { on = inside && $0 ~ "^" name " *=" } on && $0 ~ pattern { right = 1 }
+        END { exit !right }' "$(at "$1")" ||
+        edit "$1" awk -v id="[$2]" -v name="$3" -v value="$5" '
+            /^\[/ { inside = index($0, id) == 1 }
+            /^[^[:space:]]/ { old = inside && $0 ~ "^" name " *=" }
+            !old; inside && /^\[/ { print name "=" value }'
+}
+
+# add_repository NAME URL KEY-FILE [OPTION...]: after get_key. The host's own entry is used, and
+# repaired if it checks no signatures, names a retired key, or is not on the mirror in $mirrored.
+add_repository() {
+    import_key
+    name=cudaup-$1 url=$2 key_file=$3 && shift 3
+    case $url in
+        */cuda/repos/*) location=repos/${url##*/cuda/repos/} ;;
+        *) location=${url#*://} ;;
+    esac
+    put "/etc/pki/rpm-gpg/$name.asc" <"$key.asc"
+    entry=$(entry_for "$location")
+    id=${entry%% *} file=$repos/${entry#* } ours=file:///etc/pki/rpm-gpg/$name.asc
+    if [ "${id:=$name}" = "$name" ]; then
+        printf '%s\n' "[$name]" "name=$name" "baseurl=$url" enabled=1 gpgcheck=1 "gpgkey=$ours" "$@" |
+            put "$repos/$name.repo" "$(case $url in *://*@*) echo 600 ;; esac)"
+    else
+        drop "$repos/$name.repo"
+        set_option "$file" "$id" gpgcheck '= *(1|[Tt]rue|[Yy]es|[Oo]n)' 1
+        set_option "$file" "$id" gpgkey "/($key_file|$name.asc)" "$ours"
+        [ -z "${mirrored:-}" ] || set_option "$file" "$id" baseurl "://${mirrored#*://}/" "$url"
+    fi
+    echo "/$id(-[0-9a-f]{16})?/" >>"$work/notes/pinned"
+}
+
+# release_package NAME|URL: fetches a package of .repo files, such as epel-release, as $package.
+# A preflight unpacks it, to see those repositories.
+release_package() {
+    package=$work/notes/${1##*/}
+    case $1 in *://*) ;; *) package=$1 ;; esac
+    [ -n "$in_preflight" ] || return 0
+    if [ "$package" != "$1" ]; then
+        fetch "$1" "$package"
+        require_pinned_signature "$package"
+    elif rpm -q "$1" || ! download_rpm "$1" '' "$work/notes/release"; then
+        return 0
+    fi
+    rpm2cpio "$(find "$work/notes" -name "${package##*/}*" -name '*.rpm')" |
+        (cd "$work/preflight" && cpio -idu --quiet ".$repos/*")
+}
+
+has_dkms() { rpm -q dkms >/dev/null || [ -n "$(available dkms)" ]; }
+require_dkms() { has_dkms || die "No repository that answered has dkms, which builds the driver. $1"; }
+
+# The longest list of added packages that nothing else needs. Kernels always stay.
+remove_added() {
+    gone=$(installed | awk 'FILENAME != "-" { added[$0]; next } ("package " $1) in added { print $1 }' \
+        "$state/record" - | grep -vE '^kernel(-64k|-rt|-uek)?(-core|-modules.*|-default)?$' | sort -u)
+    # shellcheck disable=SC2086
+    while [ -n "$gone" ] && ! rpm -e --test --allmatches $gone 2>"$work/needed"; do
+        needed=$(sed -n 's/^[[:space:]]*\(.*\) is needed by .*/\1/p' "$work/needed" |
+            sed '/^(/ { s/^(*//; s/ (*/\n/g; s/)*$//; }' | cut -d' ' -f1 |
+            xargs -r rpm -q --qf '%{NAME}\n' --whatprovides || true)
+        fewer=$(echo "$gone" | grep -vxF "$needed" || true)
+        [ "$fewer" != "$gone" ] || die "rpm will not remove these packages: $(cat "$work/needed")"
+        gone=$fewer
+    done
+    [ -n "$gone" ] || return 0
+    # rpm would keep a changed file, such as the list of locks, under another name.
+    sed -n 's/^edited //p' "$state/record" | while read -r path; do
+        echo "$gone" | grep -qxF "$(rpm -qf --qf '%{NAME}' "$path")" || continue
+        restore "$path" "$state/original" && rm -f "$state/original$path"
+    done
+    # shellcheck disable=SC2086
+    transaction rpm -e --allmatches $gone
+}

@@ -1,0 +1,1 @@
+"""All text, tables and JSON that people and programs read."""

@@ -1,0 +1,67 @@
+"""A Stack or a Conflict as lines of at most 80 columns."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from cudaup.catalog.rows import series
+from cudaup.errors import Conflict
+from cudaup.lines import WIDTH, wrap
+from cudaup.model.stack import Component, DriverChoice, Framework, Library, Stack
+from cudaup.resolve.libraries import SOURCE_NAMES
+
+
+def stack_lines(stack: Stack, width: int = WIDTH) -> list[str]:
+    gpus = (
+        f"{f'{count} x ' if count > 1 else ''}{gpu.name}, compute capability {gpu.capability}"
+        for gpu, count in Counter(stack.gpus).items()
+    )
+    rows = [*(("GPU", gpu) for gpu in gpus), ("driver", _driver(stack.driver))]
+    rows.append(("CUDA", _part(stack.cuda)))
+    if stack.cudnn:
+        rows.append(("cuDNN", _part(stack.cudnn)))
+    rows += [(each.name, _environment(each)) for each in stack.frameworks]
+    rows += [(each.name, _component(each)) for each in stack.components]
+    lines = [line for name, text in rows for line in wrap(f"{name:<12}", text, width)]
+    return lines + _list("Why", stack.reasons, width) + _list("Warnings", stack.warnings, width)
+
+
+def conflict_lines(conflict: Conflict, width: int = WIDTH) -> list[str]:
+    title = "Any one of these works" if len(conflict.ways_out) > 1 else "This works"
+    return wrap("", str(conflict), width) + _list(title, conflict.ways_out, width)
+
+
+def _driver(driver: DriverChoice) -> str:
+    if driver.action == "none":
+        return "none is installed"
+    module = f", {driver.module} module" if driver.module else ""
+    source = "the distro" if driver.source == "distro" else SOURCE_NAMES["nvidia"]
+    origin = "kept" if driver.action == "keep" else f"from {source}"
+    return f"{driver.version or driver.branch}{module}, {origin}"
+
+
+def _part(part: Library) -> str:
+    if part.source == "wheels":
+        return f"{part.version}, inside the environment"
+    origin = f"kept in {part.path}" if part.path else f"from {SOURCE_NAMES[part.source]}"
+    return f"{part.version}, {origin}"
+
+
+def _environment(environment: Framework) -> str:
+    words = [environment.version + (f" ({environment.variant})" if environment.variant else "")]
+    if environment.python:
+        words.append(f"Python {environment.python}" + ("" if environment.interpreter else " (new)"))
+    if not environment.uses_toolkit:
+        words.append(f"CUDA {environment.cuda}")
+        words += [f"cuDNN {series(environment.cudnn)}"] if environment.cudnn else []
+    return ", ".join(words)
+
+
+def _component(component: Component) -> str:
+    built = f" for CUDA {component.cuda}" if component.cuda else ""
+    source = "its archive" if component.source == "archive" else SOURCE_NAMES[component.source]
+    return f"{component.title}{built}, from {source}"
+
+
+def _list(title: str, items: Iterable[str], width: int) -> list[str]:
+    lines = [line for item in items for line in wrap("  - ", item, width)]
+    return ["", f"{title}:", *lines] if lines else []
