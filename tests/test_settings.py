@@ -22,6 +22,8 @@ def read(**data):
         ("tensorflow", "latest", ["Latest", True]),
         ("cuda", "12.4", [12.4]),
         ("cuda_python", "3.10", [3.1]),
+        ("cuda_toolkits", "11.8,12.4", [[12.4, 11.8], ("11.8", "12.4"), "12.4 11.8 12.4"]),
+        ("cuda_env", "llm-2", [" llm-2 "]),
         ("cuda_driver", "580", [580, "R580"]),
         ("cuda_reboot", "true", [True, "Yes", 1]),
         ("cuda_prefix", "/data/gpu", ["/data//gpu/", "/data/./gpu"]),
@@ -47,6 +49,8 @@ def test_a_number_that_could_be_two_versions_shows_the_quoting(key, number):
         ({"tensorflw": "2.15"}, "Did you mean tensorflow?"),
         ({"pytorch": "2.7"}, "Did you mean torch?"),
         ({"cuda_version": "12"}, "Unknown setting"),
+        ({"cuda_env": "../x"}, "must start with a letter or digit"),
+        ({"cuda_toolkits": "11.8,new"}, "not a list of CUDA releases"),
         ({"cuda_source": "pip"}, "is not one of auto, nvidia"),
         ({"cuda_components": "ncl"}, "The nearest is nccl"),
         ({"cuda_prefix": "/usr"}, "belongs to the system"),
@@ -61,8 +65,31 @@ def test_a_mistake_is_named(data, words):
         read(**data)
 
 
+OTHER_DEPLOYS = """ssh_user role _sudo touch ajax torch_home cuda_visible_devices cuda_home
+    jax_platforms julia_depot_path julian cudaq cuda_path cuda_dir cuda_arch cuda_mode cuda_block
+    cudnn_path tensorflow_io tensorboard torchvision jaxlib jar max env driver prefix
+    python_version"""
+TYPOS = {
+    "tensorflow": "tensorflw tesnorflow tensorflaw tf TensorFlow tensorflow-gpu tf_version",
+    "torch": "troch torh torchh pytorch torch_version cuda_torch",
+    "cuda": "cuda_version cdua CUDA",
+    "cudnn": "cudn cuddn",
+    "cuda_driver": "cuda_drivr cuda-driver cuda_drivers cuda_driver_version",
+}
+
+
 def test_other_host_data_is_left_alone():
-    assert read(ssh_user="ubuntu", role="training", _sudo=True) == read()
+    assert read(**dict.fromkeys(OTHER_DEPLOYS.split(), "x")) == read()
+    with pytest.raises(BadInput, match="Unknown setting 'torch_home'"):
+        parse({"torch_home": "x"}, CATALOG, strict=True)
+
+
+@pytest.mark.parametrize("key", TYPOS)
+def test_a_typo_stops_the_run_unless_the_setting_is_given_too(key):
+    for typo in TYPOS[key].split():
+        with pytest.raises(BadInput, match=rf"Did you mean {key}\?"):
+            read(**{typo: "auto"})
+        assert read(**{typo: "x", key: "auto"}) == read(**{key: "auto"})
 
 
 def test_a_password_in_the_mirror_is_refused_and_not_repeated():
@@ -83,7 +110,7 @@ def test_no_setting_that_reaches_a_host_means_anything_to_a_shell(key, stem, tex
     except BadInput:
         return
     prefix = (request.prefix or "").removeprefix("~")
-    words = [prefix, request.driver, request.container_image, *request.components]
+    words = [prefix, request.driver, request.env, request.container_image, *request.components]
     words.append((request.mirror or "").replace("~", "").replace("[", "").replace("]", ""))
     assert all(shlex.quote(word) == word for word in words if word)
     assert ".." not in prefix.split("/")

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 from cudaup import lockfile
 from cudaup.catalog import Catalog
@@ -23,7 +24,9 @@ KEYS = (
     *FRAMEWORKS,
     "cuda",
     "cudnn",
+    "cuda_toolkits",
     "cuda_python",
+    "cuda_env",
     "cuda_driver",
     *CHOICES,
     "cuda_components",
@@ -37,6 +40,7 @@ KEYS = (
 )
 MAX_LENGTH = 1000
 
+_LISTS = ("cuda_components", "cuda_toolkits")
 _NICKNAMES = {"tf": "tensorflow", "tensorflow_gpu": "tensorflow", "pytorch": "torch"}
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
@@ -92,19 +96,42 @@ def truth(key: str, text: str) -> bool:
 
 
 def check_keys(keys: Iterable[str], *, strict: bool) -> None:
+    """Refuse a misspelt setting, and if `strict` any key that is no setting.
+
+    Host data is shared with other deploys. A key beside the setting that it resembles is theirs.
+    """
+    keys = list(keys)
     for key in keys:
-        if key not in KEYS and (complaint := _complaint(key, strict)):
-            raise BadInput(f"Unknown setting {key!r}. {complaint}")
+        if key in KEYS:
+            continue
+        meant = meant_by(key)
+        if meant and (strict or meant not in keys):
+            raise BadInput(f"Unknown setting {key!r}. Did you mean {meant}?")
+        if strict:
+            raise BadInput(f"Unknown setting {key!r}. The nearest is {_nearest(key, KEYS, 0)}.")
 
 
 @cache  # A fleet's hosts all have the same keys.
-def _complaint(key: str, strict: bool) -> str | None:
-    plain = key.lower().replace("-", "_")
-    if meant := _NICKNAMES.get(plain) or _nearest(plain, KEYS, cutoff=0.8):
-        return f"Did you mean {meant}?"
-    if strict or plain.startswith(("cuda_", "cudnn_", "tensorflow_", "torch_", "jax_")):
-        return f"The nearest is {_nearest(plain.removesuffix('_version'), KEYS, cutoff=0)}."
-    return None
+def meant_by(word: str) -> str | None:
+    """The setting that `word` is another name for, or a misspelling of."""
+    word = word.lower().replace("-", "_").removesuffix("_version")
+    for name in (word, word.removeprefix("cuda_")):
+        if name in KEYS or name in _NICKNAMES:
+            return _NICKNAMES.get(name, name)
+    return _nearest(word, [key for key in KEYS if _is_typo(word, key)], 0)
+
+
+def _is_typo(word: str, key: str) -> bool:
+    """Whether `word` is one slip from `key`.
+
+    A short name with a foreign letter is another word: `touch` is not `torch`, but `troch` is.
+    """
+    if abs(len(word) - len(key)) > 1 or len(word) < 3 or word[0] != key[0]:
+        return False
+    word, key = word.removeprefix("cuda_"), key.removeprefix("cuda_")
+    if len(key) < 6 and not set(word) <= set(key):
+        return False
+    return sorted(word) == sorted(key) or bool(_nearest(word, [key], 0.8))
 
 
 def _nearest(word: str, options: Iterable[str], cutoff: float) -> str | None:
@@ -115,8 +142,8 @@ def _text(key: str, value: object, catalog: Catalog) -> str:
     """The value as it was typed, before pyinfra or Python read it as a number."""
     if isinstance(value, float):
         return _unfloat(key, value, catalog)
-    if key == "cuda_components" and isinstance(value, list | tuple | set | frozenset):
-        value = ",".join(map(str, value))
+    if key in _LISTS and isinstance(value, list | tuple | set | frozenset):
+        value = ",".join(_text(key, item, catalog) for item in value)
     if not isinstance(value, str | int) and not hasattr(value, "__fspath__"):
         raise BadInput(f"{key} takes one value, not {type(value).__name__}.")
     text = str(value).strip()
@@ -127,8 +154,9 @@ def _text(key: str, value: object, catalog: Catalog) -> str:
 
 def _unfloat(key: str, value: float, catalog: Catalog) -> str:
     spellings = [repr(value), f"{value!r}0"]
-    if key != "cuda_driver":  # The catalog cannot list every driver version.
-        known = {".".join(version.split(".")[:2]) for version in catalog.versions(key)}
+    if key not in ("cuda_driver", "cuda_env"):  # The catalog cannot list their values.
+        versions = catalog.versions("cuda" if key == "cuda_toolkits" else key)
+        known = {".".join(version.split(".")[:2]) for version in versions}
         spellings = [text for text in spellings if text in known] or spellings[:1]
     if len(spellings) > 1:
         short, long = spellings
@@ -149,6 +177,10 @@ def _value(key: str, text: str, catalog: Catalog) -> object:
             return _driver(text)
         case "cuda_components":
             return _components(text, list(catalog.table("components")["component"]))
+        case "cuda_toolkits":
+            return _toolkits(text)
+        case "cuda_env":
+            return _env(text)
         case "cuda_container_image":
             if not re.fullmatch(r"[a-z0-9][\w.:/@-]*", text, re.ASCII):
                 raise BadInput(f"cuda_container_image={text!r} is not the name of an image.")
@@ -190,6 +222,24 @@ def _components(text: str, known: list[str]) -> tuple[str, ...]:
             f"{_nearest(unknown[0], known, cutoff=0)}; they are {', '.join(known)}."
         )
     return tuple(name for name in known if name in names)
+
+
+def _toolkits(text: str) -> tuple[Constraint, ...]:
+    """Parse a list of CUDA releases, and sort it oldest first."""
+    names = set(re.findall(r"[^\s,;'\"\[\]()]+", text.lower())) - {"none"}
+    if not all(re.fullmatch(r"\d+(\.\d+){0,2}", name, re.ASCII) for name in names):
+        raise BadInput(f"cuda_toolkits={text!r} is not a list of CUDA releases such as 11.8,12.4.")
+    return tuple(wish("cuda_toolkits", name) for name in sorted(names, key=Version))
+
+
+def _env(text: str) -> str:
+    # Jupyter takes only these characters in a kernel's name, and folds it to lower case.
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", text):
+        raise BadInput(
+            f"cuda_env={text!r} must start with a letter or digit, and have at most 64 "
+            "lower-case letters, digits and . _ -"
+        )
+    return text
 
 
 def _prefix(text: str) -> str:

@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from cudaup import plan, settings
+from cudaup import catalog, plan, settings
 from cudaup.errors import Conflict
 from cudaup.facts.bare import bare_host
 from cudaup.model.machine import Detected
+from cudaup.resolve import find_component
 
 BASE_IMAGE = Path(__file__).parents[2] / "inventories/base_image.py"
 
@@ -136,3 +137,13 @@ def test_the_example_inventory_gives_the_base_images_set(host, ask, os):
     _, data = runpy.run_path(str(BASE_IMAGE))["base_image"]
     stack = ask(host("H100", os=os), **data)
     assert set(builds(stack)) == set(data["cuda_components"]) >= {"nccl", "hpcx", "efa"}
+
+
+def test_a_component_is_found_again_from_its_stored_fields():
+    known = catalog.load()
+    found = find_component(known, "nccl", "2.21.5", "12.4", "unpacked", False)
+    assert (found.title, found.active) == ("NCCL 2.21.5", False)
+    assert find_component(known, "containers", None, None, "nvidia", True).name == "containers"
+    for name in ("nccl", "gone"):
+        with pytest.raises(Conflict, match=f"no longer has the component {name} 0.1 for CUDA 12.4"):
+            find_component(known, name, "0.1", "12.4", "unpacked", True)

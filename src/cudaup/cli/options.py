@@ -27,6 +27,8 @@ _HELP = {
     "cuda": ("VERSION", "Default: matched to the frameworks."),
     "cudnn": ("VERSION", "Default: matched to the frameworks."),
     "cuda_python": ("VERSION", "Default: the host's own, if it fits."),
+    "cuda_toolkits": ("LIST", "Further CUDA releases, such as 11.8,12.4."),
+    "cuda_env": ("NAME", "One environment for all the frameworks."),
     "cuda_driver": ("DRIVER", "auto, keep, a branch or a version."),
     "cuda_module": ("KIND", "auto, open or proprietary."),
     "cuda_driver_source": ("SOURCE", "auto, nvidia or distro."),

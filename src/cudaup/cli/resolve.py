@@ -14,6 +14,8 @@ from cudaup.report import stack as text
 # Only a plan reads these: the resolver's answer is the same with or without them.
 _NO_BEARING = (
     "cuda_container_image",
+    "cuda_env",
+    "cuda_toolkits",
     "cuda_lock",
     "cuda_mirror",
     "cuda_reboot",

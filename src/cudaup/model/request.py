@@ -33,7 +33,11 @@ class Request:
     frameworks: tuple[tuple[str, Constraint], ...] = ()
     cuda: Constraint | None = None
     cudnn: Constraint | None = None
+    toolkits: tuple[Constraint, ...] = ()
+    """Further CUDA releases, beside the default one, oldest first."""
     python: Constraint | None = None
+    env: str | None = None
+    """The name of the one environment for all the frameworks. If None, each has its own."""
     driver: str = "auto"
     """"auto", "keep", a branch ("580") or a version ("580.95.05")."""
     module: Literal["auto", "open", "proprietary"] = "auto"

@@ -14,7 +14,7 @@ from cudaup.model.request import Constraint, Request
 from cudaup.plan.context import PlanContext
 from cudaup.plan.steps import Step, sh
 
-CIRCUMSTANCES = ("prefix", "gpu", "reboot", "reboot_timeout", "mirror", "container_image")
+CIRCUMSTANCES = ("prefix", "env", "gpu", "reboot", "reboot_timeout", "mirror", "container_image")
 """The settings that say where and how to install, and not what. A lock leaves them open."""
 
 

@@ -7,9 +7,10 @@ from cudaup.model.request import Request
 from cudaup.model.stack import Stack
 from cudaup.resolve import answer, ways
 from cudaup.resolve.case import Case, Refusal, Stage
+from cudaup.resolve.components import find_component
 from cudaup.resolve.solve import solve
 
-__all__ = ["resolve"]
+__all__ = ["find_component", "resolve"]
 
 
 def resolve(request: Request, machine: Machine, catalog: Catalog) -> Stack:

@@ -10,8 +10,10 @@ from typing import Any, get_args
 
 from packaging.version import Version
 
+from cudaup.catalog import Catalog
 from cudaup.catalog.files import Table
 from cudaup.catalog.rows import Span, series, version
+from cudaup.errors import Conflict
 from cudaup.model.stack import Component, ComponentSource
 from cudaup.resolve import drivers
 from cudaup.resolve.case import Case, Refusal, Stage, capital, listed, narrow
@@ -61,6 +63,23 @@ def forward(case: Case, kept: Option) -> list[Option]:
     return [Option(kept.choice, cuda.driver, limit, cuda.version) for cuda in releases]
 
 
+def find_component(
+    catalog: Catalog,
+    name: str,
+    version: str | None,
+    cuda: str | None,
+    source: str,
+    active: bool = True,
+) -> Component:
+    """Look up the build that a host's state names. Raise Conflict if the catalog lacks it."""
+    if name in catalog.table("components")["component"]:
+        for build in _builds(catalog, name):
+            if (build.version, build.cuda, build.source) == (version, cuda, source):
+                return replace(build, active=active)
+    described = " ".join(filter(None, [name, version, cuda and f"for CUDA {cuda}"]))
+    raise Conflict(f"The catalog no longer has the component {described} from {source}.")
+
+
 def _row(case: Case, name: str) -> Table:
     row: Table = case.catalog.table("components")["component"][name]
     return row
@@ -81,17 +100,18 @@ def _best(case: Case, name: str, beside: Beside) -> Component:
         _fits_glibc,
     )
     return narrow(
-        sorted(_builds(case, name), key=partial(_rank, case, beside.cuda), reverse=True),
+        sorted(_builds(case.catalog, name), key=partial(_rank, case, beside.cuda), reverse=True),
         [partial(rule, case, beside) for rule in rules],
         Stage.COMPONENT,
         lambda _, clause: f"The component {name} {clause}.",
     )[0]
 
 
-def _builds(case: Case, name: str) -> Iterator[Component]:
-    row, repositories = _row(case, name), case.catalog.table("components")["repository"]
+def _builds(catalog: Catalog, name: str) -> Iterator[Component]:
+    table = catalog.table("components")
+    row, repositories = table["component"][name], table["repository"]
     for source in (source for source in SOURCES if source in row):
-        for number, cuda, own in _listed(case, row, source):
+        for number, cuda, own in _listed(catalog, row, source):
             facts = {**row, **row[source], **own}
             if source == "unpacked":
                 place = facts["repository"]
@@ -101,10 +121,12 @@ def _builds(case: Case, name: str) -> Iterator[Component]:
             yield Component(name, number, cuda, source, facts)
 
 
-def _listed(case: Case, row: Table, source: str) -> list[tuple[str | None, str | None, Table]]:
+def _listed(
+    catalog: Catalog, row: Table, source: str
+) -> list[tuple[str | None, str | None, Table]]:
     """Version, CUDA and own facts. Some have a build for each CUDA release, and some just one."""
     if span := row[source].get("releases"):
-        releases = (cuda.version for cuda in case.catalog.cudas)
+        releases = (cuda.version for cuda in catalog.cudas)
         return [(None, str(release), {}) for release in releases if release in Span.parse(span)]
     if "builds" not in row:
         return [(None, None, {})]
