@@ -11,6 +11,10 @@ class BadInput(CudaupError):
     exit_status = 2
 
 
+class Disconnected(CudaupError):
+    """The connection to a host could not be made, or was lost."""
+
+
 class RebootNeeded(CudaupError):
     exit_status = 3
 

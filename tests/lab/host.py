@@ -175,7 +175,7 @@ class Host:
             self.run("systemctl reboot", user="root", check=False)
         self.wait(after=before)
 
-    def partition(self, path, megabytes):
+    def partition(self, path, megabytes, options="exec"):
         """Give a folder a small disk of its own before the first boot, or resize that disk."""
         folder = self.root / path.lstrip("/")
         if folder.is_mount():
@@ -184,7 +184,7 @@ class Host:
         folder.mkdir(parents=True, exist_ok=True)
         content = self._folder / "moving"
         call("cp", "-a", folder, content)
-        call("mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "lab", folder)
+        call("mount", "-t", "tmpfs", "-o", f"size={megabytes}m,{options}", "lab", folder)
         call("cp", "-aT", content, folder)
         shutil.rmtree(content)
 

@@ -66,6 +66,7 @@ class Lab:
         os_release=None,
         tools=(),
         partitions=None,
+        noexec=(),
         **hardware,
     ):
         """Boot a host. `tools` are extra Debian packages; `Hardware` has the other keywords."""
@@ -89,6 +90,8 @@ class Lab:
         self._admit(host)
         for path, megabytes in (partitions or {}).items():
             host.partition(path, megabytes)
+        for path in noexec:
+            host.partition(path, 200, "noexec")
         host.start()
         return host
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from gevent.pool import Pool
 
 from cudaup import catalog, settings
-from cudaup.deploy.engine import load_inventory
 from cudaup.deploy.fleet import Fleet
+from cudaup.deploy.inventory import load_inventory
 from cudaup.deploy.job import Job, Task
 from cudaup.errors import BadInput
 from cudaup.verification import Target

@@ -13,8 +13,8 @@ import gevent
 from cudaup import diagnose, facts, plan, verification
 from cudaup.catalog import Catalog
 from cudaup.deploy import micromamba
-from cudaup.deploy.engine import Connection, Disconnected
-from cudaup.errors import CudaupError, RebootNeeded
+from cudaup.deploy.connection import Connection
+from cudaup.errors import CudaupError, Disconnected, RebootNeeded
 from cudaup.model.host import Host
 from cudaup.model.request import FRAMEWORKS, Request
 from cudaup.plan import Plan, Step, script, undo
@@ -153,14 +153,7 @@ class Job:
             micromamba=micromamba.payload(self.catalog, host.machine.arch) if needs_tools else "",
         )
         escalate = self.request.prefix is None and not host.root
-        if escalate:
-            ok, output = self.connection.run("true", escalate=True)
-            if not ok:
-                raise CudaupError(
-                    f"This login cannot become root ({output.strip() or 'sudo failed'}). Use one "
-                    "that can, or set cuda_prefix to install into a folder. Nothing was changed."
-                )
-        ok, output = self.connection.run(text, escalate=escalate, show=True)
+        ok, output = self.connection.run(text, escalate=escalate, on_line=self.connection.say)
         if not ok:
             titles = {script.CHECKING, *(step.name for step in steps)}
             last = [line for line in output.splitlines() if line in titles][-1:]

@@ -17,6 +17,7 @@ from pyinfra.api import FunctionCommand, Host, State, deploy, operation
 
 from cudaup import catalog, settings
 from cudaup.deploy import engine
+from cudaup.deploy.connection import Connection
 from cudaup.deploy.fleet import Fleet, outcomes
 from cudaup.deploy.job import Job, Task
 from cudaup.errors import BadInput
@@ -98,8 +99,8 @@ _run_of = cache(_Run)
 
 
 def _declare(task: Task, given: dict[str, Any]) -> None:
-    connection = engine.Connection(context.host)
     try:
+        connection = Connection(context.host)
         settings.check_keys(given, strict=True)
         request = settings.parse({**connection.data, **given}, catalog.load())
     except BadInput as error:
@@ -110,7 +111,7 @@ def _declare(task: Task, given: dict[str, Any]) -> None:
     job = Job(task, connection, request, catalog.load())
     run.prepare(job)
     if job.error:
-        connection.fail()
+        engine.fail(context.host)
     elif job.plan and (job.plan.steps or job.disruptive):
         _carry_out(fleet=run.fleet, job=job, name=TITLES[task])
     elif task != "remove":

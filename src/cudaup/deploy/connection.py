@@ -1,0 +1,256 @@
+"""Runs scripts on one host, over the connection that pyinfra opens.
+
+The command is always `sh`, which every login shell can start. All else goes by standard input, so
+no script, variable or password is in a process list, a log or a file.
+"""
+
+import logging
+import os
+import re
+import socket
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from getpass import GetPassWarning, getpass
+from typing import Any
+
+import click
+import gevent
+from gevent.subprocess import PIPE, Popen
+from paramiko import SSHClient, SSHException, Transport
+from pyinfra.api import Host
+from pyinfra.api.exceptions import PyinfraError
+
+from cudaup.deploy.login import Login
+from cudaup.errors import CudaupError, Disconnected
+
+# This machine's way to the network, which sudo would drop.
+NETWORK = (
+    *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
+    *("SSL_CERT_FILE", "CONDA_CHANNEL_ALIAS", "UV_DEFAULT_INDEX", "UV_INDEX_URL"),
+)
+STARTED = "cudaup-script-started"
+PADDING = "\n" * 16  # For a .bashrc that reads a line.
+PASSWORD_TRIES = 3
+CHUNK = 1 << 18
+TYPED_PASSWORD = "prompted_sudo_password"  # pyinfra's key, so that only one of us asks.
+
+# Else each try at a host that is still booting prints a traceback.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+OnLine = Callable[[str], None]
+
+
+class Connection:
+    """One host's `sh`.
+
+    `arguments` are an operation's global arguments; by default the host's data and pyinfra's
+    config give them. With `may_escalate` false, sudo is never called.
+    """
+
+    def __init__(
+        self, host: Host, arguments: Mapping[str, Any] | None = None, *, may_escalate: bool = True
+    ) -> None:
+        self.name: str = host.name
+        self.data: Mapping[str, object] = host.data.dict()
+        self._host = host.state.inventory.get_host(host.name)  # Not the per-greenlet proxy.
+        login = Login.read(self.data if arguments is None else arguments, host.state.config)
+        self._login = login if may_escalate else replace(login, sudo=False)
+        self._may_escalate = may_escalate and self.data.get("_sudo") is not False
+
+    def open(self) -> None:
+        try:
+            self._host.connect(show_errors=False, raise_exceptions=True)
+        except (PyinfraError, OSError, EOFError, SSHException, UnicodeError) as error:
+            reason = re.sub(r"^Could not connect \((\[Errno \w+\] )?(.*)\)$", r"\2", str(error))
+            raise Disconnected(
+                f"Could not be reached: {reason.rstrip('.')}. Check that `ssh` logs in there."
+            ) from None
+        if transport := self._transport():
+            transport.set_keepalive(15)
+            if isinstance(transport.sock, socket.socket):  # Through a jump host it is not.
+                transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def close(self) -> None:
+        self._host.disconnect()
+
+    def abandon(self) -> None:
+        """Drop a connection whose other end may be gone, so that `open` makes a new one."""
+        if transport := self._transport():
+            transport.close()
+            self._host.disconnect()
+
+    def run(
+        self,
+        script: str,
+        *,
+        escalate: bool = False,
+        on_line: OnLine | None = None,
+        timeout: float | None = None,
+    ) -> tuple[bool, str]:
+        """Run `script` in one remote command. Return whether it succeeded, and its output.
+
+        With `escalate` it runs as root, by sudo unless the arguments name another way. The output
+        is standard error and then standard output, less whatever the login printed.
+        """
+        typed = self._host.connector_data.get(TYPED_PASSWORD, "")
+        password = self._login.sudo_password or typed
+        for tries_left in range(PASSWORD_TRIES, -1, -1):
+            output = _Output(on_line)
+            ok = self._execute(self._wrap(script, escalate, password), output, timeout)
+            if output.stdout.started:
+                return ok, "\n".join(output.stderr.lines + output.stdout.lines)
+            if not ok or not (escalate or self._login.switches_user):
+                raise CudaupError(
+                    f"The login did not start sh ({output.last_words or 'it printed nothing'}). "
+                    "Check that `ssh` runs commands there, and that no startup file reads them."
+                )
+            if not (tries_left and self._may_ask() and (password := self._ask_password())):
+                break
+        login = self._login
+        user = login.su_user or login.sudo_user or login.dzdo_user or login.doas_user or "root"
+        raise CudaupError(
+            f"This login cannot become {user} ({output.last_words or 'it was refused'}). Use one "
+            "that can, or set cuda_prefix to install into a folder. Nothing was changed."
+        )
+
+    def say(self, text: str) -> None:
+        click.echo(f"{self._host.print_prefix}{text}", err=True)
+
+    def _wrap(self, script: str, escalate: bool, password: str) -> str:
+        """The whole input for the login's `sh`. A refusal exits 0, without printing STARTED."""
+        login = replace(self._login, sudo_password=password)
+        if self.name == "@local":
+            network = {name: os.environ[name] for name in NETWORK if name in os.environ}
+            login = replace(login, env={**network, **login.env})
+        start = f"printf '\\n{STARTED}\\n'"
+        script = f"{start}; {start} >&2\n{login.exports()}{script}\n"
+        if login.switches_user:
+            return login.become(script)
+        if not escalate:
+            return script
+        if not self._may_escalate:
+            return f'[ "$(id -u)" = 0 ] || {{ echo "_sudo is false" >&2; exit; }}\n{script}'
+        return replace(login, sudo=True).become(script, unless_root=not login.sudo_user)
+
+    def _may_ask(self) -> bool:
+        """Whether a typed password could help: sudo is the way, and none was given."""
+        login = self._login
+        uses_sudo = login.sudo or (self._may_escalate and not login.switches_user)
+        return uses_sudo and not login.sudo_password and self._has_sudo()
+
+    def _has_sudo(self) -> bool:
+        return self._execute("command -v sudo\n", _Output(None), timeout=60)
+
+    def _ask_password(self) -> str:
+        """Ask at the terminal. With none, the answer is empty."""
+        with warnings.catch_warnings(), suppress(EOFError, GetPassWarning):
+            warnings.simplefilter("error", GetPassWarning)
+            password = getpass(f"[{self.name}] sudo password: ")
+            self._host.connector_data[TYPED_PASSWORD] = password
+            return password
+        return ""
+
+    def _execute(self, text: str, output: "_Output", timeout: float | None) -> bool:
+        try:
+            with gevent.Timeout(timeout, TimeoutError(f"no answer in {timeout} s")):
+                if transport := self._transport():
+                    return _over_ssh(transport, PADDING + text, output)
+                if self.name == "@local":
+                    return _locally(text, output)
+                return _through_connector(self._host, PADDING + text, output)
+        except (PyinfraError, OSError, EOFError, SSHException) as error:
+            reason = str(error).rstrip(".") or "no answer"
+            raise Disconnected(f"The connection failed: {reason}. Run again to resume.") from None
+
+    def _transport(self) -> Transport | None:
+        client = getattr(self._host.connector, "client", None)
+        return client.get_transport() if isinstance(client, SSHClient) else None
+
+
+@dataclass
+class _Stream:
+    """Standard output or error. What comes before STARTED is the login's, or sudo's."""
+
+    on_line: OnLine | None
+    started: bool = False
+    noise: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+
+    def read(self, raw_lines: Iterable[bytes]) -> None:
+        for raw in raw_lines:
+            self.add(raw.decode(errors="replace").removesuffix("\n"))
+
+    def add(self, line: str) -> None:
+        if self.started:
+            self.lines.append(line)
+            if self.on_line:
+                self.on_line(line)
+        elif line == STARTED:
+            self.started = True
+        elif line.strip():
+            self.noise.append(line.strip())
+
+
+class _Output:
+    def __init__(self, on_line: OnLine | None) -> None:
+        self.stdout, self.stderr = _Stream(on_line), _Stream(on_line)
+
+    @property
+    def last_words(self) -> str:
+        """Why the script did not start."""
+        return "".join((self.stdout.noise + self.stderr.noise)[-1:]).rstrip(".")
+
+    def exchange(
+        self, send: Callable[[], None], stdout: Iterable[bytes], stderr: Iterable[bytes]
+    ) -> None:
+        """Write and read at once, so that no full pipe holds up the other end."""
+        helpers = [gevent.spawn(send), gevent.spawn(self.stderr.read, stderr)]
+        try:
+            gevent.sleep()
+            self.stdout.read(stdout)
+            gevent.joinall(helpers, raise_error=True)
+        finally:
+            gevent.killall(helpers)
+
+
+def _over_ssh(transport: Transport, text: str, output: _Output) -> bool:
+    """pyinfra's own call would fail on output that is not UTF-8, and holds it back to the end."""
+    with closing(transport.open_session()) as channel:
+
+        def send() -> None:
+            with suppress(OSError, EOFError):  # The exit status tells why it stopped reading.
+                data = text.encode(errors="surrogateescape")
+                for start in range(0, len(data), CHUNK):  # sendall copies all that is left.
+                    channel.sendall(data[start : start + CHUNK])
+                channel.shutdown_write()
+
+        channel.exec_command("sh")
+        output.exchange(send, channel.makefile("rb"), channel.makefile_stderr("rb"))
+        status = channel.recv_exit_status()
+    if status < 0 and not transport.is_active():
+        raise ConnectionError("it was cut off")
+    return status == 0
+
+
+def _locally(text: str, output: _Output) -> bool:
+    process = Popen(["sh"], stdin=PIPE, stdout=PIPE, stderr=PIPE)
+
+    def send() -> None:
+        with suppress(OSError), process.stdin:
+            process.stdin.write(text.encode(errors="surrogateescape"))
+
+    with process.stdout, process.stderr:
+        output.exchange(send, process.stdout, process.stderr)
+    return bool(process.wait() == 0)
+
+
+def _through_connector(host: Host, text: str, output: _Output) -> bool:
+    """For @docker and its like, which give their output at the end."""
+    ok, result = host.run_shell_command("sh", _stdin=text)
+    for line in result.stderr_lines:
+        output.stderr.add(line)
+    for line in result.stdout_lines:
+        output.stdout.add(line)
+    return ok

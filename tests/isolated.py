@@ -1,0 +1,40 @@
+"""Runs code in a process of its own: pyinfra keeps globals, and gevent patches the library."""
+
+import inspect
+import json
+import subprocess
+import sys
+
+PREAMBLE = """
+from gevent import monkey; monkey.patch_all()
+import json, os, time
+from cudaup.deploy import connection
+from cudaup.deploy.inventory import load_inventory
+from cudaup.errors import CudaupError
+
+def connect(name="@local", **data):
+    [host] = load_inventory(name, data)
+    host.open()
+    return host
+
+def error_of(function, *arguments, **options):
+    try:
+        function(*arguments, **options)
+    except CudaupError as error:
+        return f"{type(error).__name__}: {error}"
+"""
+
+
+def in_own_process(code, cwd, env=None):
+    """Returns what the code leaves in `result`. It has no terminal."""
+    done = subprocess.run(
+        [sys.executable, "-c", f"{PREAMBLE}\n{inspect.cleandoc(code)}\nprint(json.dumps(result))"],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=env,
+        start_new_session=True,
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    return json.loads(done.stdout)
