@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import fields
 
 import pytest
 from hypothesis import given, settings
@@ -6,7 +7,8 @@ from hypothesis import strategies as st
 
 from cudaup import catalog
 from cudaup.errors import BadInput
-from cudaup.settings import KEYS, parse
+from cudaup.model.request import FRAMEWORKS, Request
+from cudaup.settings import KEYS, SETTINGS, parse
 
 CATALOG = catalog.load()
 
@@ -19,9 +21,9 @@ def read(**data):
     ("key", "clean", "typed"),
     [
         ("tensorflow", "2.15", [2.15, " 2.15 ", "v2.15", '"2.15"', "'2.15'"]),
-        ("tensorflow", "latest", ["Latest", True]),
-        ("cuda", "12.4", [12.4]),
-        ("cuda_python", "3.10", [3.1]),
+        ("tensorflow", "latest", ["Latest", True, "stable"]),
+        ("cuda", "12.4", [12.4, "cu124", "cuda12.4", "CUDA 12.4", "cuda-12.4"]),
+        ("cuda_python", "3.10", [3.1, "python3.10", "py310", "cp310"]),
         ("cuda_toolkits", "11.8,12.4", [[12.4, 11.8], ("11.8", "12.4"), "12.4 11.8 12.4"]),
         ("cuda_env", "llm-2", [" llm-2 "]),
         ("cuda_driver", "580", [580, "R580"]),
@@ -49,8 +51,8 @@ def test_a_number_that_could_be_two_versions_shows_the_quoting(key, number):
         ({"tensorflw": "2.15"}, "Did you mean tensorflow?"),
         ({"pytorch": "2.7"}, "Did you mean torch?"),
         ({"cuda_version": "12"}, "Unknown setting"),
-        ({"cuda_env": "../x"}, "must start with a letter or digit"),
-        ({"cuda_toolkits": "11.8,new"}, "not a list of CUDA releases"),
+        ({"cuda_env": "../x"}, "that starts with a letter or digit"),
+        ({"cuda_toolkits": "11.8,new"}, "not a list of releases"),
         ({"cuda_source": "pip"}, "is not one of auto, nvidia"),
         ({"cuda_components": "ncl"}, "The nearest is nccl"),
         ({"cuda_prefix": "/usr"}, "belongs to the system"),
@@ -114,3 +116,8 @@ def test_no_setting_that_reaches_a_host_means_anything_to_a_shell(key, stem, tex
     words.append((request.mirror or "").replace("~", "").replace("[", "").replace("]", ""))
     assert all(shlex.quote(word) == word for word in words if word)
     assert ".." not in prefix.split("/")
+
+
+def test_the_table_and_the_request_have_the_same_fields():
+    declared = {setting.field for setting in SETTINGS.values()} - set(FRAMEWORKS)
+    assert declared | {"frameworks"} == {field.name for field in fields(Request)}

@@ -1,98 +1,194 @@
-"""Host data or flags in, a validated Request out. Nothing else reads a setting."""
+"""The table of settings, and the parser that turns host data or flags into a Request.
 
-import difflib
-import posixpath
+To add a setting, add its row here and a field of the same name, without `cuda_`, to Request.
+Its flag, help, completion, suggestions and treatment under a lock all follow from the row.
+"""
+
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import Version
-
-from cudaup import lockfile
+from cudaup import valuetypes as types
 from cudaup.catalog import Catalog
 from cudaup.errors import BadInput
-from cudaup.model.request import FRAMEWORKS, Constraint, Request
+from cudaup.model.request import FRAMEWORKS, Request
+from cudaup.spelling import is_typo, nearest
 
-CHOICES = {
-    "cuda_module": ("auto", "open", "proprietary"),
-    "cuda_driver_source": ("auto", "nvidia", "distro"),
-    "cuda_source": ("auto", "nvidia", "archive", "conda", "wheels"),
-}
-KEYS = (
-    *FRAMEWORKS,
-    "cuda",
-    "cudnn",
-    "cuda_toolkits",
-    "cuda_python",
-    "cuda_env",
-    "cuda_driver",
-    *CHOICES,
-    "cuda_components",
-    "cuda_container_image",
-    "cuda_prefix",
-    "cuda_gpu",
-    "cuda_reboot",
-    "cuda_reboot_timeout",
-    "cuda_mirror",
-    "cuda_lock",
-)
 MAX_LENGTH = 1000
 
-_LISTS = ("cuda_components", "cuda_toolkits")
-_NICKNAMES = {"tf": "tensorflow", "tensorflow_gpu": "tensorflow", "pytorch": "torch"}
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
-_SYSTEM_FOLDERS = re.compile(r"/|/usr|/(bin|boot|dev|etc|lib|lib64|proc|run|sbin|sys)(/.*)?")
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    type: types.ValueType
+    help: str
+    aliases: tuple[str, ...] = ()
+    """Other names, which work on the command line and count as misspellings in host data."""
+    loosest: str | None = None
+    """The value that constrains nothing. After a conflict, it is tried as a suggestion."""
+    locked: bool = True
+    """False if it says where or how to install, and not what: a lock leaves it open."""
+    not_for: tuple[str, ...] = ()
+    """The commands on which it has no bearing, and which so have no flag for it."""
+
+    @property
+    def field(self) -> str:
+        return self.key.removeprefix("cuda_")
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.field.replace("_", "-")
+
+
+_TABLE = (
+    Setting(
+        "tensorflow",
+        types.Framework("tensorflow", "2.15"),
+        "latest, a version such as 2.15, or a specifier.",
+        aliases=("tf", "tensorflow_gpu"),
+        loosest="latest",
+    ),
+    Setting(
+        "torch",
+        types.Framework("torch", "2.7"),
+        "The same, or a build such as 2.7.0+cu128.",
+        aliases=("pytorch",),
+        loosest="latest",
+    ),
+    Setting("jax", types.Framework("jax", "0.6"), "The same, for JAX.", loosest="latest"),
+    Setting(
+        "julia",
+        types.Framework("julia", "1.10"),
+        "The same, for Julia with CUDA.jl.",
+        loosest="latest",
+    ),
+    Setting(
+        "cuda", types.Version("cuda", "12.4"), "Default: matched to the frameworks.", loosest="auto"
+    ),
+    Setting(
+        "cudnn",
+        types.Version("cudnn", "8.9"),
+        "Default: matched to the frameworks.",
+        loosest="auto",
+    ),
+    Setting(
+        "cuda_toolkits",
+        types.Releases("cuda", "11.8,12.4"),
+        "Further CUDA releases, such as 11.8,12.4.",
+        not_for=("resolve",),
+    ),
+    Setting(
+        "cuda_python",
+        types.Version("python", "3.11"),
+        "Default: the host's own, if it fits.",
+        loosest="auto",
+    ),
+    Setting(
+        "cuda_env",
+        # Jupyter takes only these characters in a kernel's name, and folds it to lower case.
+        types.Text(
+            "NAME",
+            r"[a-z0-9][a-z0-9._-]{0,63}",
+            "a name of at most 64 lower-case letters, digits and . _ - that starts with a letter "
+            "or digit",
+        ),
+        "One environment for all the frameworks.",
+        locked=False,
+        not_for=("resolve",),
+    ),
+    Setting("cuda_driver", types.Driver(), "auto, keep, a branch or a version.", loosest="auto"),
+    Setting(
+        "cuda_module",
+        types.Choice("KIND", "auto", "open", "proprietary"),
+        "auto, open or proprietary.",
+        loosest="auto",
+    ),
+    Setting(
+        "cuda_driver_source",
+        types.Choice("SOURCE", "auto", "nvidia", "distro"),
+        "auto, nvidia or distro.",
+        loosest="auto",
+    ),
+    Setting(
+        "cuda_source",
+        types.Choice("SOURCE", "auto", "nvidia", "archive", "conda", "wheels"),
+        "auto, nvidia, archive, conda or wheels.",
+        loosest="auto",
+    ),
+    Setting("cuda_components", types.Components(), "Such as nccl,tensorrt,containers."),
+    Setting(
+        "cuda_container_image",
+        types.Text("IMAGE", r"[a-z0-9][\w.:/@-]*", "the name of an image"),
+        "Run this to check GPU containers.",
+        locked=False,
+        not_for=("resolve", "lock"),
+    ),
+    Setting(
+        "cuda_prefix",
+        types.Prefix(),
+        "The folder for an install with no root.",
+        loosest="",
+        locked=False,
+    ),
+    Setting("cuda_gpu", types.GpuName(), "The GPU to plan for where there is none.", locked=False),
+    Setting(
+        "cuda_reboot",
+        types.Boolean(),
+        "Reboot if the driver needs it.",
+        locked=False,
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
+        "cuda_reboot_timeout",
+        types.Seconds(),
+        "How long a reboot may take. Default: 1200.",
+        locked=False,
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
+        "cuda_mirror",
+        types.Mirror(),
+        "A base URL in place of NVIDIA's.",
+        locked=False,
+        not_for=("resolve",),
+    ),
+    Setting(
+        "cuda_lock",
+        types.LockFile(),
+        "Install just what this lock file holds.",
+        not_for=("resolve", "lock"),
+    ),
+)
+SETTINGS = {setting.key: setting for setting in _TABLE}
+KEYS = tuple(SETTINGS)
+UNLOCKED_FIELDS = tuple(setting.field for setting in _TABLE if not setting.locked)
+"""The fields of a Request that a lock leaves open."""
+
+
+def keys_for(command: str) -> list[str]:
+    """List the settings that a command takes."""
+    return [key for key, setting in SETTINGS.items() if command not in setting.not_for]
 
 
 def parse(data: Mapping[str, object], catalog: Catalog, *, strict: bool = False) -> Request:
     """Read the settings out of `data`. Host data holds other keys too; `strict` allows none."""
     check_keys(data, strict=strict)
-    given = {key: _text(key, data[key], catalog) for key in KEYS if data.get(key) not in (None, "")}
-    fields: dict[str, Any] = {
-        key.removeprefix("cuda_"): _value(key, text, catalog)
-        for key, text in given.items()
-        if key not in FRAMEWORKS
-    }
-    frameworks = tuple(
-        (name, wish(name, given[name]))
-        for name in FRAMEWORKS
-        if given.get(name, "none").lower() not in ("none", "false")
-    )
-    return Request(frameworks, **fields)
+    return override(Request(), {key: data[key] for key in KEYS if key in data}, catalog)
 
 
-def wish(key: str, text: str) -> Constraint:
-    """ "latest", a version (2.15 means any 2.15.x), a version with a variant, or a specifier."""
-    body, _, variant = text.lower().replace(" ", "").partition("+")
-    body = re.sub(r"\.x$", ".*", body.removeprefix("v"))
-    if body in ("latest", "auto", "true"):
-        specifier = ""
-    elif re.fullmatch(r"\d+(\.\d+){0,3}", body, re.ASCII):
-        specifier = f"=={body}.*"
-    else:
-        specifier = f"=={body}" if body[:1].isdigit() else body
-    try:
-        parsed = SpecifierSet(specifier)
-    except InvalidSpecifier:
-        parsed = None
-    if parsed is None or not body.strip(",") or not re.fullmatch(r"[a-z0-9.*,<>=!~]+", body):
-        raise BadInput(
-            f"{key}={text!r} is not a version. Give latest, a version such as 2.15, "
-            "or a specifier such as '>=2.15,<2.18'."
-        )
-    if "+" in text and (key not in ("torch", "jax") or not re.fullmatch(r"cu(da)?\d+", variant)):
-        raise BadInput(f"{key}={text!r} names no CUDA build. One is written as torch=2.7.0+cu128.")
-    shown = (body if specifier else "latest") + (f"+{variant}" if variant else "")
-    return Constraint(shown, parsed, variant or None)
-
-
-def truth(key: str, text: str) -> bool:
-    if text.lower() not in _TRUTH:
-        raise BadInput(f"{key}={text!r} is neither true nor false.")
-    return _TRUTH[text.lower()]
+def override(request: Request, data: Mapping[str, object], catalog: Catalog) -> Request:
+    """Return `request` with some settings changed. None or "" restores a setting's default."""
+    fields: dict[str, Any] = dict(request.frameworks)
+    for key, value in data.items():
+        setting = SETTINGS[key]
+        if value is None or value == "":
+            fields[setting.field] = getattr(Request(), setting.field, None)
+        else:
+            fields[setting.field] = setting.type.parse(key, _text(setting, value, catalog), catalog)
+    frameworks = tuple((name, value) for name in FRAMEWORKS if (value := fields.pop(name, None)))
+    return replace(request, frameworks=frameworks, **fields)
 
 
 def check_keys(keys: Iterable[str], *, strict: bool) -> None:
@@ -100,166 +196,54 @@ def check_keys(keys: Iterable[str], *, strict: bool) -> None:
 
     Host data is shared with other deploys. A key beside the setting that it resembles is theirs.
     """
-    keys = list(keys)
+    keys = [str(key) for key in keys]
     for key in keys:
-        if key in KEYS:
+        if key in SETTINGS:
             continue
         meant = meant_by(key)
         if meant and (strict or meant not in keys):
             raise BadInput(f"Unknown setting {key!r}. Did you mean {meant}?")
         if strict:
-            raise BadInput(f"Unknown setting {key!r}. The nearest is {_nearest(key, KEYS, 0)}.")
+            raise BadInput(f"Unknown setting {key!r}. The nearest is {nearest(key, KEYS)}.")
 
 
 @cache  # A fleet's hosts all have the same keys.
 def meant_by(word: str) -> str | None:
-    """The setting that `word` is another name for, or a misspelling of."""
+    """Find the setting that `word` is another name for, or a misspelling of."""
     word = word.lower().replace("-", "_").removesuffix("_version")
-    for name in (word, word.removeprefix("cuda_")):
-        if name in KEYS or name in _NICKNAMES:
-            return _NICKNAMES.get(name, name)
-    return _nearest(word, [key for key in KEYS if _is_typo(word, key)], 0)
+    bare = word.removeprefix("cuda_")
+    for key, setting in SETTINGS.items():
+        if {word, bare} & {key, *setting.aliases}:
+            return key
+    # A shared "cuda_" would make any two words look alike.
+    typos = [
+        key
+        for key, setting in SETTINGS.items()
+        if (is_typo(bare, setting.field) if bare != word else is_typo(word, key))
+    ]
+    return nearest(word, typos)
 
 
-def _is_typo(word: str, key: str) -> bool:
-    """Whether `word` is one slip from `key`.
-
-    A short name with a foreign letter is another word: `touch` is not `torch`, but `troch` is.
-    """
-    if abs(len(word) - len(key)) > 1 or len(word) < 3 or word[0] != key[0]:
-        return False
-    word, key = word.removeprefix("cuda_"), key.removeprefix("cuda_")
-    if len(key) < 6 and not set(word) <= set(key):
-        return False
-    return sorted(word) == sorted(key) or bool(_nearest(word, [key], 0.8))
-
-
-def _nearest(word: str, options: Iterable[str], cutoff: float) -> str | None:
-    return next(iter(difflib.get_close_matches(word[:100], options, 1, cutoff)), None)
-
-
-def _text(key: str, value: object, catalog: Catalog) -> str:
-    """The value as it was typed, before pyinfra or Python read it as a number."""
+def _text(setting: Setting, value: object, catalog: Catalog) -> str:
+    """Recover the value as it was typed, before pyinfra or Python read it as a number or list."""
+    if setting.type.metavar == "LIST" and isinstance(value, list | tuple | set | frozenset):
+        value = ",".join(_text(setting, item, catalog) for item in value)
     if isinstance(value, float):
-        return _unfloat(key, value, catalog)
-    if key in _LISTS and isinstance(value, list | tuple | set | frozenset):
-        value = ",".join(_text(key, item, catalog) for item in value)
+        value = _only_spelling(setting, value, catalog)
     if not isinstance(value, str | int) and not hasattr(value, "__fspath__"):
-        raise BadInput(f"{key} takes one value, not {type(value).__name__}.")
+        raise BadInput(f"{setting.key} takes one value, not {type(value).__name__}.")
     text = str(value).strip()
     if len(text) > MAX_LENGTH:
-        raise BadInput(f"{key} is longer than {MAX_LENGTH} characters.")
+        raise BadInput(f"{setting.key} is longer than {MAX_LENGTH} characters.")
     return text[1:-1] if re.fullmatch(r"(['\"]).*\1", text) else text
 
 
-def _unfloat(key: str, value: float, catalog: Catalog) -> str:
-    spellings = [repr(value), f"{value!r}0"]
-    if key not in ("cuda_driver", "cuda_env"):  # The catalog cannot list their values.
-        versions = catalog.versions("cuda" if key == "cuda_toolkits" else key)
-        known = {".".join(version.split(".")[:2]) for version in versions}
-        spellings = [text for text in spellings if text in known] or spellings[:1]
-    if len(spellings) > 1:
-        short, long = spellings
+def _only_spelling(setting: Setting, number: float, catalog: Catalog) -> str:
+    short, *others = setting.type.spellings(number, catalog)
+    if others:
+        key, long = setting.key, others[0]
         raise BadInput(
             f"{key}={short} was read as a number, so it could mean {short} or {long}. Quote it: "
             f'--data \'{key}="{long}"\' on the command line, or "{long}" in a Python file.'
         )
-    return spellings[0]
-
-
-def _value(key: str, text: str, catalog: Catalog) -> object:
-    if key in CHOICES:
-        if text.lower() not in CHOICES[key]:
-            raise BadInput(f"{key}={text!r} is not one of {', '.join(CHOICES[key])}.")
-        return text.lower()
-    match key:
-        case "cuda_driver":
-            return _driver(text)
-        case "cuda_components":
-            return _components(text, list(catalog.table("components")["component"]))
-        case "cuda_toolkits":
-            return _toolkits(text)
-        case "cuda_env":
-            return _env(text)
-        case "cuda_container_image":
-            if not re.fullmatch(r"[a-z0-9][\w.:/@-]*", text, re.ASCII):
-                raise BadInput(f"cuda_container_image={text!r} is not the name of an image.")
-            return text
-        case "cuda_prefix":
-            return _prefix(text)
-        case "cuda_gpu":
-            return catalog.gpu(text)
-        case "cuda_mirror":
-            return _mirror(text)
-        case "cuda_lock":
-            return lockfile.read(text)
-        case "cuda_reboot":
-            return truth(key, text)
-        case "cuda_reboot_timeout":
-            if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
-                raise BadInput(f"cuda_reboot_timeout={text!r} is not a number of seconds.")
-            return int(text)
-        case _:
-            return None if text.lower() == "auto" else wish(key, text)
-
-
-def _driver(text: str) -> str:
-    driver = text.lower().removeprefix("r")
-    if not re.fullmatch(r"auto|keep|\d{3}(\.\d{1,3}){0,2}", driver, re.ASCII):
-        raise BadInput(
-            f"cuda_driver={text!r} is not auto, keep, a branch such as 580 "
-            "or a version such as 580.95.05."
-        )
-    return driver
-
-
-def _components(text: str, known: list[str]) -> tuple[str, ...]:
-    """In the catalog's order, however the list was punctuated."""
-    names = set(re.findall(r"[^\s,;'\"\[\]()]+", text.lower())) - {"none"}
-    if unknown := sorted(names - set(known)):
-        raise BadInput(
-            f"cuda_components has no {unknown[0]!r}. The nearest is "
-            f"{_nearest(unknown[0], known, cutoff=0)}; they are {', '.join(known)}."
-        )
-    return tuple(name for name in known if name in names)
-
-
-def _toolkits(text: str) -> tuple[Constraint, ...]:
-    """Parse a list of CUDA releases, and sort it oldest first."""
-    names = set(re.findall(r"[^\s,;'\"\[\]()]+", text.lower())) - {"none"}
-    if not all(re.fullmatch(r"\d+(\.\d+){0,2}", name, re.ASCII) for name in names):
-        raise BadInput(f"cuda_toolkits={text!r} is not a list of CUDA releases such as 11.8,12.4.")
-    return tuple(wish("cuda_toolkits", name) for name in sorted(names, key=Version))
-
-
-def _env(text: str) -> str:
-    # Jupyter takes only these characters in a kernel's name, and folds it to lower case.
-    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", text):
-        raise BadInput(
-            f"cuda_env={text!r} must start with a letter or digit, and have at most 64 "
-            "lower-case letters, digits and . _ -"
-        )
-    return text
-
-
-def _prefix(text: str) -> str:
-    # nvcc, conda packages and #! lines all break on spaces and shell characters.
-    if not re.fullmatch(r"(~(?=/|$)|/)[\w./+@-]*", text) or ".." in text.split("/"):
-        raise BadInput(
-            f"cuda_prefix={text!r} must be a folder that starts with / or ~/ and has only "
-            "letters, digits and . _ + @ - in its names."
-        )
-    prefix = posixpath.normpath(re.sub("/+", "/", text))
-    if _SYSTEM_FOLDERS.fullmatch(prefix):
-        raise BadInput(f"cuda_prefix={text!r} belongs to the system. Name a folder of your own.")
-    return prefix
-
-
-def _mirror(text: str) -> str:
-    # The value is left out of the message, since a mistyped URL may hold a password.
-    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%+-]*)?", text, re.ASCII):
-        raise BadInput(
-            "cuda_mirror must be an http or https URL with no password or query, "
-            "such as https://mirror.example/nvidia. Keep its login in the host's ~/.netrc."
-        )
-    return text.rstrip("/")
+    return short

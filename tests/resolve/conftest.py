@@ -31,14 +31,13 @@ def ask(catalog):
 
 @pytest.fixture(scope="module")
 def refused(ask):
-    """The conflict that a request meets, once each of its ways out has been typed in and solved."""
+    """Return the conflict that a request meets, after solving each of its suggestions."""
 
     def run(machine, **data):
         with pytest.raises(Conflict) as caught:
             ask(machine, **data)
-        for way in caught.value.ways_out:
-            typed = dict(word.split("=") for word in way.partition(" (")[0].split())
-            ask(machine, **data | typed)
+        for suggestion in caught.value.suggestions:
+            ask(machine, **data | suggestion.settings)
         return caught.value
 
     return run

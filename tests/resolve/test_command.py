@@ -28,10 +28,13 @@ def test_json_answer(catalog):
     assert answer["frameworks"][0]["version"] == "2.10.1"
 
 
-def test_a_conflict_exits_1_with_its_ways_out(catalog):
+def test_a_conflict_exits_1_with_its_code_fields_and_suggestions(catalog):
     result = run(*DESCRIBED, "--tensorflow", "1.15", "--json")
     assert result.exit_code == 1
-    assert json.loads(result.stdout)["ways_out"][0].startswith("tensorflow=2.4.4")
+    conflict = json.loads(result.stdout)
+    assert (conflict["code"], conflict["fields"]["subject"]) == ("no-kernels", "CUDA 10.0")
+    assert conflict["suggestions"][0]["settings"] == {"tensorflow": "2.4.4"}
+    assert conflict["ways_out"][0].startswith("tensorflow=2.4.4 (CUDA 11.0")
     assert "tensorflow=2.4.4" in run(*DESCRIBED, "--tensorflow", "1.15").stdout
 
 
@@ -56,12 +59,12 @@ def test_without_os_it_answers_for_this_machine(catalog):
     assert json.loads(result.stdout)["driver"]["action"] in ("none", "keep")
 
 
-def test_it_imports_neither_pyinfra_nor_a_network_library(catalog):
+def test_it_imports_neither_pyinfra_nor_any_other_slow_library(catalog):
     command = [sys.executable, "-X", "importtime", "-m", "cudaup", *DESCRIBED, "--torch", "latest"]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "cudaup.resolve" in imported
-    assert not imported & {"pyinfra", "requests", "urllib3"}
+    assert not imported & {"pyinfra", "requests", "urllib3", "pydantic", "rich"}
 
 
 @pytest.mark.parametrize(

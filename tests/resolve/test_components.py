@@ -70,13 +70,13 @@ def test_one_that_cannot_work_is_refused(host, refused, machine, data, name, rea
     others = "" if "tensorflow" in data else "nccl"
     conflict = refused(host(**machine), cuda_components=f"{name},{others}", **data)
     assert str(conflict).startswith(f"The component {name} ") and reason in str(conflict)
-    assert conflict.ways_out[0].startswith(f"cuda_components={others or 'none'} ")
+    assert conflict.suggestions[0].settings == {"cuda_components": others or "none"}
 
 
 def test_compat_is_a_way_out_only_where_nvidia_allows_it(host, refused, ask):
     def offered(gpu, installed):
         conflict = refused(host(gpu, installed=installed), cuda="13.0", cuda_driver="keep")
-        return any("compat" in way for way in conflict.ways_out)
+        return any("compat" in str(each) for each in conflict.suggestions)
 
     assert offered("A100", "535.183.01")
     assert not offered("RTX 3090", "535.183.01")
@@ -120,7 +120,7 @@ def test_every_row_plans_or_is_refused_on_every_platform(host, catalog):
     for platform in catalog.platforms:
         for arch in platform.arches:
             machine = host("A100", os=f"{platform.ids[0]}-{platform.version}", arch=arch)
-            for name in catalog.table("components")["component"]:
+            for name in catalog.components.names:
                 prefix = "/x" if arch == "aarch64" and platform.manager == "apt" else None
                 request = settings.parse({"cuda_components": name, "cuda_prefix": prefix}, catalog)
                 try:
@@ -129,7 +129,7 @@ def test_every_row_plans_or_is_refused_on_every_platform(host, catalog):
                     continue
                 assert any(step.id == f"set-up-{name}" for step in made.steps)
                 planned.add(name)
-    assert planned == set(catalog.table("components")["component"])
+    assert planned == set(catalog.components.names)
 
 
 @pytest.mark.parametrize("os", ["ubuntu-24.04", "rocky-9"])

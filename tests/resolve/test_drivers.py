@@ -122,7 +122,7 @@ def test_secure_boot_needs_signed_modules_or_an_enrolled_key(host, ask, refused)
 def test_nvswitch_needs_a_source_with_fabric_manager(host, refused):
     conflict = refused(host("A100", "debian-12", nvswitch=True), cuda_driver_source="distro")
     assert "Fabric Manager" in str(conflict)
-    assert conflict.ways_out[0].startswith("cuda_driver_source=auto")
+    assert conflict.suggestions[0].settings == {"cuda_driver_source": "auto"}
 
 
 def test_any_glibc_linux_with_a_driver_gets_the_rest(host, ask, refused):

@@ -55,7 +55,7 @@ def test_torch_build_suits_gpu_and_driver(
 
 
 @pytest.mark.parametrize(
-    ("gpu", "data", "words", "way"),
+    ("gpu", "data", "words", "suggested"),
     [
         ("K80", {"torch": ">=2.8"}, "Kepler", "torch=2.3.1"),
         ("RTX 5090", {"torch": "2.6"}, "no kernels.*Blackwell", "torch=2.7.1"),
@@ -75,15 +75,19 @@ def test_torch_build_suits_gpu_and_driver(
         ("P100", {"jax": "latest", "cuda": "13"}, "Pascal|cuda=13", "cuda=auto"),
     ],
 )
-def test_conflict_names_its_cause_and_the_nearest_way_out(gpu, data, words, way, host, refused):
+def test_conflict_names_its_cause_and_the_nearest_suggestion(
+    gpu, data, words, suggested, host, refused
+):
     conflict = refused(host(gpu), **data)
     assert re.search(words, str(conflict))
-    assert any(each.startswith(way) for each in conflict.ways_out), conflict.ways_out
+    assert any(str(each).startswith(suggested) for each in conflict.suggestions), (
+        conflict.suggestions
+    )
 
 
 def test_two_settings_change_together_where_one_is_not_enough(host, refused):
     conflict = refused(host("V100"), torch="2.16", cuda="13.2", cuda_python="3.12")
-    assert [way.partition(" (")[0] for way in conflict.ways_out] == ["cuda=auto torch=2.14.1"]
+    assert [each.settings for each in conflict.suggestions] == [{"cuda": "auto", "torch": "2.14.1"}]
 
 
 def test_tensorflow_has_no_gpu_build_for_arm(host, ask, refused):

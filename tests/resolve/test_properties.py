@@ -16,7 +16,7 @@ GPUS += ["H100", "GH200", "B200", "B300", "RTX 5090", "T4+P100", "A100+RTX 5090"
 SYSTEMS = ["ubuntu-20.04", "ubuntu-22.04", "ubuntu-24.04", "ubuntu-26.04", "debian-11", "debian-12"]
 SYSTEMS += ["debian-13", "centos-7", "rocky-9", "rhel-10", "fedora-44", "wsl2-ubuntu-22.04"]
 DRIVERS = ["418.87.00", "470.182.03", "525.60.13", "550.144.03", "580.95.05", "620.70.10"]
-WISHES = {
+CONSTRAINTS = {
     "tensorflow": ["latest", "1.4", "1.15", "2.3", "2.4", "2.10", "2.14", "2.16", "2.19", ">=2.20"],
     "torch": ["latest", "1.13", "2.1", "2.4", "2.7", "2.8", "2.11", "2.16", "<2.6"],
     "jax": ["latest", "0.4.28", "0.5", "0.8"],
@@ -31,7 +31,9 @@ WISHES = {
     "cuda_prefix": ["/gpu"],
 }
 REQUESTS = st.lists(
-    st.one_of([st.tuples(st.just(key), st.sampled_from(each)) for key, each in WISHES.items()]),
+    st.one_of(
+        [st.tuples(st.just(key), st.sampled_from(each)) for key, each in CONSTRAINTS.items()]
+    ),
     max_size=4,
 ).map(dict)
 FLOORS = {8: 375, 9: 384, 10: 410, 11: 450, 12: 525, 13: 580}
@@ -94,7 +96,9 @@ def check_pins(stack, data):
         if text != "latest" and found:
             assert found in SpecifierSet(f"=={text}.*" if text[0].isdigit() else text)
 
-    assert [each.name for each in stack.frameworks] == [k for k in list(WISHES)[:4] if k in data]
+    assert [each.name for each in stack.frameworks] == [
+        k for k in list(CONSTRAINTS)[:4] if k in data
+    ]
     holds("cuda", stack.cuda.version)
     holds("cudnn", stack.cudnn and stack.cudnn.version)
     for each in stack.frameworks:
@@ -120,7 +124,7 @@ def check_pins(stack, data):
     oddity=st.sampled_from(["", "", "", "", "arm", "busy", "secure_boot"]),
     data=REQUESTS,
 )
-def test_an_answer_breaks_no_rule_and_every_way_out_works(
+def test_an_answer_breaks_no_rule_and_every_suggestion_works(
     gpus, os, installed, oddity, data, host, ask, refused
 ):
     machine = host(gpus, os, installed, secure_boot=oddity == "secure_boot")
@@ -152,4 +156,4 @@ def test_an_answer_breaks_no_rule_and_every_way_out_works(
             assert (again.cuda, again.cudnn) == (stack.cuda, stack.cudnn)
             assert again.frameworks == stack.frameworks
     assert max(map(len, lines)) <= 80
-    assert "None" not in " ".join(lines).replace("None can be had", "")
+    assert "None" not in " ".join(lines).replace("None is available", "")

@@ -61,7 +61,7 @@ def test_tensorflow_gets_ptxas_where_the_toolkit_has_none(host, ask):
 
 
 @pytest.mark.parametrize(
-    ("data", "words", "way"),
+    ("data", "words", "suggested"),
     [
         ({"cuda_source": "nvidia", "cuda_prefix": "/x"}, "system packages", "cuda_source=auto"),
         ({"cuda_source": "wheels"}, "none is named", "cuda_source=auto"),
@@ -75,10 +75,12 @@ def test_tensorflow_gets_ptxas_where_the_toolkit_has_none(host, ask):
         ({"cuda": "12.7"}, "cuda=12.7", "cuda=auto"),
     ],
 )
-def test_a_source_that_lacks_it(data, words, way, host, refused):
+def test_a_source_that_lacks_it(data, words, suggested, host, refused):
     conflict = refused(host(), **data)
     assert words in str(conflict)
-    assert any(each.startswith(way) for each in conflict.ways_out), conflict.ways_out
+    assert any(str(each).startswith(suggested) for each in conflict.suggestions), (
+        conflict.suggestions
+    )
 
 
 def test_what_is_already_there_is_used_where_it_matches(host, ask):

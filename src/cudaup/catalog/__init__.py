@@ -6,16 +6,19 @@ from functools import cache, cached_property
 
 from packaging.version import Version
 
+from cudaup.catalog.archives import Archives
 from cudaup.catalog.builds import builds
+from cudaup.catalog.components import Components
 from cudaup.catalog.files import Table, read, user_folder
 from cudaup.catalog.gpus import Gpus
 from cudaup.catalog.rows import (
     Branch,
-    Build,
     Cuda,
     Cudnn,
+    FrameworkBuild,
+    NvidiaRepository,
     Platform,
-    Repository,
+    Provenance,
     Span,
     version,
 )
@@ -52,11 +55,11 @@ class Catalog:
                 for build in self.cudnn_builds(source, cuda.version, "x86_64")
             }
             return [str(build) for build in sorted(known)]
-        if key == "cuda_python":
+        if key == "python":
             return self.pythons("x86_64")
         return [str(cuda.version) for cuda in self.cudas] if key == "cuda" else []
 
-    def _builds(self, framework: str) -> tuple[Build, ...]:
+    def _builds(self, framework: str) -> tuple[FrameworkBuild, ...]:
         """Newest first."""
         with self.rows(framework) as table:
             return builds(framework, table)
@@ -87,8 +90,27 @@ class Catalog:
             glibc = version(row.get("glibc", "2.17"))
             return Cudnn(build, Span.parse(row["capability"]), glibc, drivers)
 
-    def has_archive(self, cuda: Version, arch: str) -> bool:
-        return arch in self.table("archives")["cuda"].get(str(cuda), {})
+    @cached_property
+    def archives(self) -> Archives:
+        return Archives(self.table("archives"))
+
+    @cached_property
+    def components(self) -> Components:
+        return Components(self.table("components"), [cuda.version for cuda in self.cudas])
+
+    def provenance(self, topic: str) -> Provenance:
+        table = self.table(topic)
+        return Provenance(table["source"], str(table["date"]))
+
+    @property
+    def conda_compilers(self) -> tuple[int, ...]:
+        """The majors of GCC that conda-forge has."""
+        return tuple(map(int, self.table("conda")["gcc"]))
+
+    @property
+    def open_for_all_from(self) -> int:
+        """The first branch whose open module drives GeForce and workstation cards by default."""
+        return int(self.table("drivers")["open_for_all_from"])
 
     def _cudnn_builds(self, source: str, cuda: Version, arch: str) -> list[Version]:
         """The cuDNN builds that a source has for a CUDA release; for "nvidia", on any platform."""
@@ -99,8 +121,7 @@ class Catalog:
         }.get(source, {})
         names = [n for span, row in rows.items() if cuda in Span.parse(span) for n in row.split()]
         if source in ("nvidia", "archive"):
-            for name, files in self.table("archives")["cudnn"].items():
-                names += [name for span in files.get(arch, ()) if cuda in Span.parse(span)]
+            names += self.archives.cudnn_builds(cuda, arch)
         oldest = version("9.1.1" if (source, arch) == ("wheels", "aarch64") else "0")
         return sorted({build for build in map(version, names) if build >= oldest})
 
@@ -188,6 +209,6 @@ def _platform(key: str, row: Table) -> Platform:
     )
 
 
-def _repository(row: Table) -> Repository:
+def _repository(row: Table) -> NvidiaRepository:
     cuda, cudnn, drivers = (Span.parse(row.get(key, "")) for key in ("cuda", "cudnn", "drivers"))
-    return Repository(cuda, cudnn, drivers, row.get("open", True))
+    return NvidiaRepository(cuda, cudnn, drivers, row.get("open", True))

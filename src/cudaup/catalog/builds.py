@@ -1,14 +1,14 @@
-"""A framework's table, spread out into one Build for each release, variant and CPU."""
+"""A framework's table, spread out into one FrameworkBuild for each release, variant and CPU."""
 
 from collections.abc import Iterator
 
 from packaging.version import Version
 
 from cudaup.catalog.files import Table
-from cudaup.catalog.rows import Build, Code, Span, version
+from cudaup.catalog.rows import CompiledArchs, FrameworkBuild, Span, version
 
 
-def builds(framework: str, table: Table) -> tuple[Build, ...]:
+def builds(framework: str, table: Table) -> tuple[FrameworkBuild, ...]:
     """Newest first; the variants of a release keep the order of the file."""
     rows = releases(table)
     return tuple(
@@ -35,7 +35,9 @@ def releases(table: Table) -> dict[Version, Table]:
     return rows
 
 
-def _variants(framework: str, release: Version, row: Table, table: Table) -> Iterator[Build]:
+def _variants(
+    framework: str, release: Version, row: Table, table: Table
+) -> Iterator[FrameworkBuild]:
     variants: dict[str | None, Table] = {None: {}} if "cuda" in row else {}
     for variant, own in {**variants, **row.get("builds", {})}.items():
         facts = {**row, **table.get("variant", {}).get(own.get("like", variant), {}), **own}
@@ -43,7 +45,7 @@ def _variants(framework: str, release: Version, row: Table, table: Table) -> Ite
             if not code:
                 continue
             elsewhere = "index" in table and arch not in facts.get("default", "")
-            yield Build(
+            yield FrameworkBuild(
                 framework=framework,
                 version=release,
                 variant=variant,
@@ -51,7 +53,7 @@ def _variants(framework: str, release: Version, row: Table, table: Table) -> Ite
                 package=facts.get("package", framework),
                 pythons=Span.parse(facts["python"]),
                 glibc=version(facts.get("glibc", "2.17")),
-                code=Code.parse(code),
+                archs=CompiledArchs.parse(code),
                 cuda=Span.parse(facts["cuda"]),
                 cudnn=_cudnn(facts),
                 fixed=facts.get("fixed", False),

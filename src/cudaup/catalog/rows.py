@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from packaging.version import Version
 
@@ -13,8 +13,15 @@ version = cache(Version)
 
 
 def series(text: str) -> str:
-    """The major and minor parts of a version."""
+    """Return the major and minor parts of a version."""
     return ".".join(text.split(".")[:2])
+
+
+class Provenance(NamedTuple):
+    """Where a file's facts were read, and when."""
+
+    source: str
+    date: str
 
 
 @dataclass(frozen=True)
@@ -24,11 +31,12 @@ class Span:
     low: Version | None = None
     high: Version | None = None
 
-    @classmethod
-    def parse(cls, text: str) -> "Span":
+    @staticmethod
+    @cache
+    def parse(text: str) -> "Span":
         low, dash, high = text.partition("-")
         ends = (low, high if dash else low)
-        return cls(*(version(end) if end else None for end in ends))
+        return Span(*(version(end) if end else None for end in ends))
 
     def __contains__(self, item: Version | str | int) -> bool:
         found = item if isinstance(item, Version) else version(str(item))
@@ -46,14 +54,14 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Code:
+class CompiledArchs:
     """The compute capabilities that a build was compiled for, written "7.0 8.0+": + is PTX."""
 
     binary: tuple[Version, ...]
     ptx: tuple[Version, ...]
 
     @classmethod
-    def parse(cls, text: str) -> "Code":
+    def parse(cls, text: str) -> "CompiledArchs":
         words = text.split()
         return cls(
             tuple(version(word.rstrip("+")) for word in words),
@@ -61,11 +69,11 @@ class Code:
         )
 
     def runs_on(self, capability: Version) -> bool:
-        """Machine code runs on later GPUs of its own major version only."""
+        """Tell whether it has machine code for a GPU: of its major version, and no later."""
         return any(c.major == capability.major and c <= capability for c in self.binary)
 
     def compiles_for(self, capability: Version) -> bool:
-        """The driver can compile PTX for any later GPU."""
+        """Tell whether it has PTX for a GPU. The driver compiles PTX for any later one."""
         return any(c <= capability for c in self.ptx)
 
     def __str__(self) -> str:
@@ -73,7 +81,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Build:
+class FrameworkBuild:
     """One thing that can be installed: a framework's release, in one variant, for one CPU."""
 
     framework: str
@@ -84,7 +92,7 @@ class Build:
     package: str
     pythons: Span
     glibc: Version
-    code: Code
+    archs: CompiledArchs
     cuda: Span
     """From the release that it was tested with to the last that it can load."""
     cudnn: Span
@@ -128,6 +136,9 @@ class Cuda:
     def branch(self) -> int:
         return version(self.driver).major
 
+    def __str__(self) -> str:
+        return f"CUDA {self.version}"
+
 
 @dataclass(frozen=True)
 class Cudnn:
@@ -136,6 +147,9 @@ class Cudnn:
     glibc: Version
     drivers: tuple[tuple[int, str], ...]
     """For a major CUDA release, the oldest driver, where cuDNN needs more than CUDA does."""
+
+    def __str__(self) -> str:
+        return f"cuDNN {series(str(self.version))}"
 
 
 @dataclass(frozen=True)
@@ -162,7 +176,7 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class Repository:
+class NvidiaRepository:
     """What NVIDIA's repository carries for one platform and CPU architecture."""
 
     cuda: Span
@@ -186,7 +200,7 @@ class Platform:
     """The majors of g++ that the distro packages as g++-N."""
     kernel: str
     """A typical `uname -r` on x86-64."""
-    repositories: tuple[tuple[str, Repository], ...]
+    repositories: tuple[tuple[str, NvidiaRepository], ...]
     distro_drivers: tuple[int, ...]
     distro_open: tuple[int, ...]
     """Those of the distro's branches that have an open module."""
@@ -203,5 +217,5 @@ class Platform:
     def version(self) -> str:
         return self.key.rpartition("-")[2]
 
-    def nvidia(self, arch: str) -> Repository:
-        return dict(self.repositories).get(arch, Repository(Span(), Span(), Span(), False))
+    def nvidia(self, arch: str) -> NvidiaRepository:
+        return dict(self.repositories).get(arch, NvidiaRepository(Span(), Span(), Span(), False))

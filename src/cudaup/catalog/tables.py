@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from cudaup.catalog import FRAMEWORKS, Catalog
-from cudaup.catalog.rows import Build, series, version
+from cudaup.catalog.rows import FrameworkBuild, series, version
 from cudaup.model.machine import Gpu
 
 Row = dict[str, str]
@@ -41,7 +41,7 @@ def _framework(catalog: Catalog, name: str) -> Iterator[Row]:
         yield from map(_build, newest[:1] if name == "tensorflow" else newest)
 
 
-def _build(build: Build) -> Row:
+def _build(build: FrameworkBuild) -> Row:
     row = {
         name: text
         for name, text in {
@@ -53,7 +53,7 @@ def _build(build: Build) -> Row:
         }.items()
         if text
     }
-    return row | {"compute capability (+: also PTX)": str(build.code)}
+    return row | {"compute capability (+: also PTX)": str(build.archs)}
 
 
 def _cuda(catalog: Catalog) -> Iterator[Row]:

@@ -17,7 +17,7 @@ from cudaup.report import plan as text
 @click.option(
     "--from", "url", metavar="URL", required=True, help="cudaup's wheel or git repository."
 )
-@options.setting_flags(key for key in settings.KEYS if not key.startswith("cuda_reboot"))
+@options.setting_flags(settings.keys_for("cloud-init"))
 @click.option("--reboot/--no-reboot", default=True, help="Default: reboot if the driver needs it.")
 @options.machine_flags
 def cloud_init(url: str, reboot: bool, **flags: Any) -> None:

@@ -16,12 +16,10 @@ from cudaup.model.request import Request
 from cudaup.plan.locked import kind_of
 from cudaup.report import plan as text
 
-_UNUSED = ("cuda_lock", "cuda_reboot", "cuda_reboot_timeout", "cuda_container_image")
-
 
 @click.command()
 @hosts.inventory_argument
-@setting_flags(key for key in settings.KEYS if key not in _UNUSED)
+@setting_flags(settings.keys_for("lock"))
 @machine_flags
 @click.option(
     "-o",

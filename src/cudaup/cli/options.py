@@ -1,7 +1,6 @@
 """The flags that several commands share."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -13,35 +12,12 @@ from cudaup import settings
 from cudaup.catalog import Catalog, load
 from cudaup.errors import BadInput
 from cudaup.model.machine import Machine
+from cudaup.valuetypes import Boolean
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-_HELP = {
-    "tensorflow": ("VERSION", "latest, a version such as 2.15, or a specifier."),
-    "torch": ("VERSION", "The same, or a build such as 2.7.0+cu128."),
-    "jax": ("VERSION", "The same, for JAX."),
-    "julia": ("VERSION", "The same, for Julia with CUDA.jl."),
-    "cuda": ("VERSION", "Default: matched to the frameworks."),
-    "cudnn": ("VERSION", "Default: matched to the frameworks."),
-    "cuda_python": ("VERSION", "Default: the host's own, if it fits."),
-    "cuda_toolkits": ("LIST", "Further CUDA releases, such as 11.8,12.4."),
-    "cuda_env": ("NAME", "One environment for all the frameworks."),
-    "cuda_driver": ("DRIVER", "auto, keep, a branch or a version."),
-    "cuda_module": ("KIND", "auto, open or proprietary."),
-    "cuda_driver_source": ("SOURCE", "auto, nvidia or distro."),
-    "cuda_source": ("SOURCE", "auto, nvidia, archive, conda or wheels."),
-    "cuda_components": ("LIST", "Such as nccl,tensorrt,containers."),
-    "cuda_container_image": ("IMAGE", "Run this to check GPU containers."),
-    "cuda_prefix": ("FOLDER", "The folder for an install with no root."),
-    "cuda_gpu": ("NAME", "The GPU to plan for where there is none."),
-    "cuda_reboot": (None, "Reboot if the driver needs it."),
-    "cuda_reboot_timeout": ("SECONDS", "How long a reboot may take. Default: 1200."),
-    "cuda_mirror": ("URL", "A base URL in place of NVIDIA's."),
-    "cuda_lock": ("FILE", "Install just what this lock file holds."),
-}
 
 _MACHINE = {
     "os": ("OS", "Describe a machine: ubuntu-22.04."),
@@ -61,13 +37,14 @@ def setting_flags(keys: Iterable[str] = settings.KEYS) -> Callable[[Command], Co
 
     def decorate(command: Command) -> Command:
         for key in reversed(list(keys)):
-            metavar, text = _HELP[key]
+            setting = settings.SETTINGS[key]
+            is_switch = isinstance(setting.type, Boolean)
             option = click.option(
-                _flag(key) if metavar else "--reboot/--no-reboot",
+                f"{setting.flag}/--no-{setting.flag[2:]}" if is_switch else setting.flag,
                 key,
-                metavar=metavar,
+                metavar=None if is_switch else setting.type.metavar,
                 default=None,
-                help=text,
+                help=setting.help,
                 shell_complete=_complete,
             )
             command = option(command)
@@ -85,7 +62,7 @@ def as_flags(words: list[str], command: click.Command) -> Iterator[str]:
     for word in rest:
         key, equals, value = word.removeprefix("--").partition("=")
         if (key := key.replace("-", "_")) == "cuda_reboot" and equals:
-            word = "--reboot" if settings.truth(key, value) else "--no-reboot"
+            word = "--reboot" if Boolean().parse(key, value, load()) else "--no-reboot"
         elif key in keys and (equals or word.startswith("--")):
             word = _flag(key) + equals + value
         if word != "--data":
@@ -136,7 +113,7 @@ def _complete(_: click.Context, option: click.Parameter, typed: str) -> list["Co
     from click.shell_completion import CompletionItem
 
     key = option.name or ""
-    metavar = (_HELP | _MACHINE)[key][0]
+    metavar = settings.SETTINGS[key].type.metavar if key in settings.SETTINGS else ""
     if metavar in ("FOLDER", "FILE"):
         return [CompletionItem(typed, type="dir" if metavar == "FOLDER" else "file")]
     done = typed[: typed.rfind(",") + 1] if metavar == "LIST" else ""
@@ -155,16 +132,9 @@ def _values(key: str, catalog: Catalog) -> Iterable[str]:
             return [instance.type for instance in instances.every(catalog) if not instance.amd]
         case "arch":
             return ["x86_64", "aarch64"]
-        case "cuda_gpu":
-            names = (gpu.name for gpu in catalog.gpus.models)
-            return ["-".join(re.findall(r"\w+", re.sub("^(GeForce|Tesla) ", "", n))) for n in names]
-        case "cuda_components":
-            return list(catalog.table("components")["component"])
-        case "cuda_driver" | "installed_driver":
-            words = ["auto", "keep"] if key == "cuda_driver" else []
-            return [*words, *(str(branch.number) for branch in catalog.branches)]
-    versions = list(catalog.versions(key))
-    return settings.CHOICES.get(key) or (["latest", *versions] if versions else [])
+        case "installed_driver":
+            return [str(branch.number) for branch in catalog.branches]
+    return settings.SETTINGS[key].type.completions(catalog)
 
 
 def _flag(key: str) -> str:

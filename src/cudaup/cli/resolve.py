@@ -11,26 +11,15 @@ from cudaup.cli import options
 from cudaup.errors import Conflict
 from cudaup.report import stack as text
 
-# Only a plan reads these: the resolver's answer is the same with or without them.
-_NO_BEARING = (
-    "cuda_container_image",
-    "cuda_env",
-    "cuda_toolkits",
-    "cuda_lock",
-    "cuda_mirror",
-    "cuda_reboot",
-    "cuda_reboot_timeout",
-)
-
 
 @click.command()
-@options.setting_flags(key for key in settings.KEYS if key not in _NO_BEARING)
+@options.setting_flags(settings.keys_for("resolve"))
 @options.machine_flags
 @options.json_flag
 def resolve(as_json: bool, **flags: Any) -> None:
     """Print the versions that match, or the conflict.
 
-    It gives reasons and ways out, changes nothing and needs no network. With --os it answers for
+    It gives reasons and suggestions, changes nothing and needs no network. With --os it answers for
     the machine that the flags describe; without, for this one.
 
     \b

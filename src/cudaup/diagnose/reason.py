@@ -100,7 +100,7 @@ def _remedies(values: Values, catalog: Catalog) -> Iterator[tuple[str, str]]:
         if cudas[-1] != catalog.cudas[-1].version:
             yield "last_cuda", str(cudas[-1])
     if "framework" in values and (name := values["framework"].lower()) in ("torch", "tensorflow"):
-        builds = [b for b in catalog.builds(name) if b.arch == "x86_64" and b.code.runs_on(gpu)]
+        builds = [b for b in catalog.builds(name) if b.arch == "x86_64" and b.archs.runs_on(gpu)]
         if builds:
             yield "suitable_build", str(builds[0])
 
@@ -126,7 +126,7 @@ def _built_for(values: Values, catalog: Catalog) -> list[Version]:
                 and values.get("variant", build.variant) == build.variant
             ]
             if builds:
-                return [capability for build in builds for capability in build.code.binary]
+                return [capability for build in builds for capability in build.archs.binary]
     spans = [cuda.capability for cuda in catalog.cudas if _within(cuda.version, values.get("cuda"))]
     return [end for span in spans for end in (span.low, span.high) if end]
 

@@ -54,3 +54,7 @@ class Request:
     """Seconds. Large servers take a quarter of an hour to test their memory."""
     mirror: str | None = None
     lock: Lock | None = None
+
+    @property
+    def pins_driver(self) -> bool:
+        return self.driver not in ("auto", "keep")

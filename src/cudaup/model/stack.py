@@ -5,9 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from cudaup.model.machine import Gpu, Module
+from cudaup.model.recipe import Recipe
 
 Source = Literal["nvidia", "archive", "conda", "wheels", "host"]
 """NVIDIA's packages, its archives, conda-forge, the frameworks' wheels, or already on the host."""
+SOURCE_NAMES = {
+    "nvidia": "NVIDIA's repository",
+    "archive": "NVIDIA's archives",
+    "conda": "conda-forge",
+    "wheels": "NVIDIA's wheels",
+    "host": "this machine",
+    "distro": "the distro",
+    "bundle": "its maker's installer",
+    "unpacked": "NVIDIA's packages, unpacked",
+}
 
 
 @dataclass(frozen=True)
@@ -71,14 +82,31 @@ class Component:
     cuda: str | None
     """The CUDA that it is built for: "12.9", "12" for all of 12.x, or None for any."""
     source: ComponentSource
+    recipe: Recipe = field(compare=False, repr=False)
     facts: Mapping[str, Any] = field(compare=False, repr=False)
-    """What the catalog says of this build from this source."""
     active: bool = True
     """False for a compatibility driver that is not needed, and so is kept out of use."""
 
     @property
     def title(self) -> str:
-        return " ".join(filter(None, [self.facts["title"], self.version]))
+        return " ".join(filter(None, [self.recipe.title, self.version]))
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        """The words that its versions give to the recipe's templates."""
+        version, cuda = self.version or "", self.cuda or ""
+        return {
+            "version": version,
+            "abi": version.split(".")[0],
+            "cuda": cuda,
+            "major": cuda.split(".")[0],
+            "v": cuda.replace(".", "-"),
+        }
+
+    @property
+    def pin(self) -> str:
+        """A glob for the version of its packages."""
+        return self.recipe.pin.format_map(self.placeholders)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from cudaup.catalog.rows import series
 from cudaup.errors import Conflict
 from cudaup.lines import WIDTH, wrap
-from cudaup.model.stack import Component, DriverChoice, Framework, Library, Stack
-from cudaup.resolve.libraries import SOURCE_NAMES
+from cudaup.model.stack import SOURCE_NAMES, Component, DriverChoice, Framework, Library, Stack
 
 
 def stack_lines(stack: Stack, width: int = WIDTH) -> list[str]:
@@ -26,8 +25,8 @@ def stack_lines(stack: Stack, width: int = WIDTH) -> list[str]:
 
 
 def conflict_lines(conflict: Conflict, width: int = WIDTH) -> list[str]:
-    title = "Any one of these works" if len(conflict.ways_out) > 1 else "This works"
-    return wrap("", str(conflict), width) + _list(title, conflict.ways_out, width)
+    title = "Any one of these works" if len(conflict.suggestions) > 1 else "This works"
+    return wrap("", str(conflict), width) + _list(title, map(str, conflict.suggestions), width)
 
 
 def _driver(driver: DriverChoice) -> str:

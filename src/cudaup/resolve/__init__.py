@@ -1,23 +1,26 @@
-"""Request x Machine x Catalog -> Stack, or a Conflict with its ways out. Pure."""
+"""Request x Machine x Catalog -> Stack, or a Conflict with suggestions. Pure."""
 
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict
 from cudaup.model.machine import Machine
 from cudaup.model.request import Request
 from cudaup.model.stack import Stack
-from cudaup.resolve import answer, ways
-from cudaup.resolve.case import Case, Refusal, Stage
+from cudaup.resolve import explain, suggestions
 from cudaup.resolve.components import find_component
+from cudaup.resolve.context import ResolveContext
+from cudaup.resolve.rejection import Rejection, Stage
 from cudaup.resolve.solve import solve
 
 __all__ = ["find_component", "resolve"]
 
 
 def resolve(request: Request, machine: Machine, catalog: Catalog) -> Stack:
-    case = Case(request, machine, catalog)
+    """Choose the best versions that meet the request on this machine, or raise Conflict."""
+    context = ResolveContext(request, machine, catalog)
     try:
-        return answer.stack(case, solve(case))
-    except Refusal as refusal:
-        advice = ways.advice(case) if Stage.BUILD <= refusal.depth[0] < Stage.COMPONENT else None
-        reason = f"{refusal} {advice}" if advice else str(refusal)
-    raise Conflict(reason, ways.ways_out(case))
+        return explain.stack(context, solve(context))
+    except Rejection as rejection:
+        reason = rejection.reason
+        if Stage.BUILD <= rejection.stage < Stage.COMPONENT:
+            reason = suggestions.with_advice(context, reason)
+    raise Conflict(reason, suggestions.find(context))

@@ -6,28 +6,27 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import partial
-from typing import Any, get_args
 
 from packaging.version import Version
 
 from cudaup.catalog import Catalog
-from cudaup.catalog.files import Table
+from cudaup.catalog.components import SOURCES
 from cudaup.catalog.rows import Span, series, version
-from cudaup.errors import Conflict
-from cudaup.model.stack import Component, ComponentSource
+from cudaup.errors import Conflict, Reason
+from cudaup.lines import listed
+from cudaup.model.stack import Component
 from cudaup.resolve import drivers
-from cudaup.resolve.case import Case, Refusal, Stage, capital, listed, narrow
-from cudaup.resolve.drivers import Option
-from cudaup.resolve.libraries import lacks_glibc, lacks_kernels
+from cudaup.resolve.context import ResolveContext
+from cudaup.resolve.drivers import DriverCandidate
+from cudaup.resolve.libraries import check_glibc, check_kernels
+from cudaup.resolve.rejection import Rejection, Stage, filter_candidates
 
-SOURCES: tuple[ComponentSource, ...] = get_args(ComponentSource)
-"""In the order of preference."""
 PACKAGES = ("nvidia", "distro", "bundle")
-_KINDS = {"wsl": "under WSL", "container": "inside a container"}
+_KINDS = {"wsl": "under WSL", "container": "inside a container", "machine": "on a plain machine"}
 
 
 @dataclass(frozen=True)
-class Beside:
+class StackVersions:
     """What a component has to work with."""
 
     cuda: Version
@@ -35,32 +34,39 @@ class Beside:
     tensorflow: Version | None = None
 
 
-def choose(case: Case, driver: Option, beside: Beside) -> Iterator[Component]:
-    for name in case.request.components:
+def choose(
+    context: ResolveContext, driver: DriverCandidate, stack: StackVersions
+) -> Iterator[Component]:
+    """Yield the best build of each component that the request names, or raise Rejection."""
+    for name in context.request.components:
         if name != "compat":
-            yield _best(case, name, beside)
+            yield _best(context, name, stack)
         elif driver.compat:
-            yield _best(case, name, Beside(driver.compat))
+            yield _best(context, name, StackVersions(driver.compat))
         else:
-            yield replace(_best(case, name, beside), active=False)
+            yield replace(_best(context, name, stack), active=False)
 
 
-def forward(case: Case, kept: Option) -> list[Option]:
-    """What a kept driver can stand in for with `compat`, oldest first."""
-    if "compat" not in case.request.components or kept.choice.action != "keep":
+def with_compat(context: ResolveContext, kept: DriverCandidate) -> list[DriverCandidate]:
+    """List the newer drivers that a kept one can stand in for with `compat`, oldest first."""
+    if "compat" not in context.request.components or kept.choice.action != "keep":
         return []
-    bases = _row(case, "compat")["drivers"]
     releases = []
-    for cuda in case.catalog.cudas:
-        fits = any(cuda.version in Span.parse(s) and kept.branch in bases[s] for s in bases)
-        if fits and cuda.branch > kept.branch and not drivers.fits_branch(case, cuda.branch):
-            with suppress(Refusal):
-                _best(case, "compat", Beside(cuda.version))
+    for cuda in context.catalog.cudas:
+        runs = kept.branch in context.catalog.components.compat_branches(cuda.version)
+        if runs and cuda.branch > kept.branch and not drivers.check_branch(context, cuda.branch):
+            with suppress(Rejection):
+                _best(context, "compat", StackVersions(cuda.version))
                 releases.append(cuda)
     if not releases:
         return []
-    limit = f"on driver {kept.version}, compat reaches only CUDA {releases[-1].version}"
-    return [Option(kept.choice, cuda.driver, limit, cuda.version) for cuda in releases]
+    limit = Reason(
+        "compat-limit",
+        "On driver {driver}, compat reaches only CUDA {cuda}.",
+        driver=kept.version,
+        cuda=releases[-1].version,
+    )
+    return [DriverCandidate(kept.choice, cuda.driver, limit, cuda.version) for cuda in releases]
 
 
 def find_component(
@@ -72,20 +78,20 @@ def find_component(
     active: bool = True,
 ) -> Component:
     """Look up the build that a host's state names. Raise Conflict if the catalog lacks it."""
-    if name in catalog.table("components")["component"]:
-        for build in _builds(catalog, name):
-            if (build.version, build.cuda, build.source) == (version, cuda, source):
-                return replace(build, active=active)
-    described = " ".join(filter(None, [name, version, cuda and f"for CUDA {cuda}"]))
-    raise Conflict(f"The catalog no longer has the component {described} from {source}.")
+    for build in catalog.components.builds(name):
+        if (build.version, build.cuda, build.source) == (version, cuda, source):
+            return replace(build, active=active)
+    raise Conflict(
+        Reason(
+            "unknown-component",
+            "The catalog no longer has the component {component} from {source}.",
+            component=" ".join(filter(None, [name, version, cuda and f"for CUDA {cuda}"])),
+            source=source,
+        )
+    )
 
 
-def _row(case: Case, name: str) -> Table:
-    row: Table = case.catalog.table("components")["component"][name]
-    return row
-
-
-def _best(case: Case, name: str, beside: Beside) -> Component:
+def _best(context: ResolveContext, name: str, stack: StackVersions) -> Component:
     rules = (
         _fits_kind,
         _fits_gpu,
@@ -95,52 +101,25 @@ def _best(case: Case, name: str, beside: Beside) -> Component:
         _fits_cudnn,
         _has_kernels,
         _has_root,
-        _is_carried,
+        _is_available,
         _replaces_nothing,
         _fits_glibc,
     )
-    return narrow(
-        sorted(_builds(case.catalog, name), key=partial(_rank, case, beside.cuda), reverse=True),
-        [partial(rule, case, beside) for rule in rules],
+    builds = context.catalog.components.builds(name)
+    return filter_candidates(
+        sorted(builds, key=partial(_rank, context, stack.cuda), reverse=True),
+        [partial(rule, context, stack) for rule in rules],
         Stage.COMPONENT,
-        lambda _, clause: f"The component {name} {clause}.",
+        lambda reason: reason.within("{reason}", component=name),
     )[0]
 
 
-def _builds(catalog: Catalog, name: str) -> Iterator[Component]:
-    table = catalog.table("components")
-    row, repositories = table["component"][name], table["repository"]
-    for source in (source for source in SOURCES if source in row):
-        for number, cuda, own in _listed(catalog, row, source):
-            facts = {**row, **row[source], **own}
-            if source == "unpacked":
-                place = facts["repository"]
-                if not isinstance(place, str):
-                    place = next((place[s] for s in place if str(cuda) in Span.parse(s)), None)
-                facts = {**repositories.get(place, {}), **facts, "repository": place}
-            yield Component(name, number, cuda, source, facts)
+def _rank(context: ResolveContext, cuda: Version, build: Component) -> tuple[object, ...]:
+    """Rank a build by the source asked for, a CUDA no newer, the source, then nearness.
 
-
-def _listed(
-    catalog: Catalog, row: Table, source: str
-) -> list[tuple[str | None, str | None, Table]]:
-    """Version, CUDA and own facts. Some have a build for each CUDA release, and some just one."""
-    if span := row[source].get("releases"):
-        releases = (cuda.version for cuda in catalog.cudas)
-        return [(None, str(release), {}) for release in releases if release in Span.parse(span)]
-    if "builds" not in row:
-        return [(None, None, {})]
-    labels = ((label.partition("+cuda"), own) for label, own in row["builds"].items())
-    return [
-        (number, cuda or None, own)
-        for (number, _, cuda), own in labels
-        if source in own["from"].split()
-    ]
-
-
-def _rank(case: Case, cuda: Version, build: Component) -> tuple[Any, ...]:
-    """The greatest is best: by the source asked for, a CUDA no newer, the source, then nearness."""
-    request = case.request
+    The greatest is best.
+    """
+    request = context.request
     built = version(build.cuda) if build.cuda else cuda
     wants_conda = bool(request.prefix) or request.source == "conda"
     return (
@@ -154,135 +133,187 @@ def _rank(case: Case, cuda: Version, build: Component) -> tuple[Any, ...]:
     )
 
 
-def _fits_kind(case: Case, beside: Beside, build: Component) -> str | None:
-    kind = case.machine.kind
-    return None if kind in build.facts.get("on", [kind]) else f"cannot work {_KINDS[kind]}"
+def _fits_kind(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
+    kind = context.machine.kind
+    if kind in build.recipe.on:
+        return None
+    return Reason(
+        "wrong-kind-of-host", "The component {component} cannot work {where}.", where=_KINDS[kind]
+    )
 
 
-def _fits_gpu(case: Case, beside: Beside, build: Component) -> str | None:
-    if sort := build.facts.get("gpus"):
-        for gpu in case.gpus:
-            if re.search(case.catalog.table("components")["gpus"][sort], gpu.name):
-                return f"works only on a {sort} GPU, and the {gpu.name} is not known to be one"
+def _fits_gpu(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
+    grade = build.recipe.gpus
+    for gpu in context.gpus:
+        if grade and not context.catalog.components.is_of_grade(gpu.name, grade):
+            return Reason(
+                "wrong-grade-of-gpu",
+                "The component {component} works only on a {grade} GPU, and the {gpu} is not "
+                "known to be one.",
+                grade=grade,
+                gpu=gpu.name,
+            )
     return None
 
 
-def _can_load_module(case: Case, beside: Beside, build: Component) -> str | None:
-    machine = case.machine
-    if build.facts.get("dkms") and machine.secure_boot and not machine.dkms_key_enrolled:
-        return "builds a kernel module, which Secure Boot would refuse: no DKMS key is enrolled"
+def _can_load_module(
+    context: ResolveContext, stack: StackVersions, build: Component
+) -> Reason | None:
+    machine = context.machine
+    if build.recipe.dkms and machine.secure_boot and not machine.dkms_key_enrolled:
+        return Reason(
+            "secure-boot",
+            "The component {component} builds a kernel module, which Secure Boot would refuse: "
+            "no DKMS key is enrolled.",
+        )
     return None
 
 
-def _is_loaded_by_tensorflow(case: Case, beside: Beside, build: Component) -> str | None:
-    spans = [
-        own["tensorflow"] for own in build.facts.get("builds", {}).values() if "tensorflow" in own
-    ]
-    last = max((Span.parse(span).high or version("0") for span in spans), default=None)
-    if not (beside.tensorflow and last) or beside.tensorflow.release[:2] > last.release:
+def _is_loaded_by_tensorflow(
+    context: ResolveContext, stack: StackVersions, build: Component
+) -> Reason | None:
+    """Check a build against a TensorFlow that is old enough to load one particular build."""
+    siblings = context.catalog.components.builds(build.name)
+    last = max(filter(None, (Span.parse(b.recipe.tensorflow).high for b in siblings)), default=None)
+    if not (stack.tensorflow and last) or stack.tensorflow.release[:2] > last.release:
         return None
-    if beside.tensorflow in Span.parse(build.facts.get("tensorflow", "")):
+    if stack.tensorflow in Span.parse(build.recipe.tensorflow):
         return None
-    return f"has no known build that TensorFlow {beside.tensorflow} loads"
+    return Reason(
+        "no-build-for-tensorflow",
+        "The component {component} has no known build that TensorFlow {tensorflow} loads.",
+        tensorflow=stack.tensorflow,
+    )
 
 
-def _fits_cuda(case: Case, beside: Beside, build: Component) -> str | None:
-    """From 11 on, a library works with every CUDA of its major version."""
-    built, cuda = version(build.cuda or str(beside.cuda)), beside.cuda
-    exact = build.facts.get("exact") or cuda.major < 11
-    fits = built == cuda if exact else built.major == cuda.major
-    return None if fits else f"has no known build for CUDA {cuda}"
-
-
-def _fits_cudnn(case: Case, beside: Beside, build: Component) -> str | None:
-    needed = build.facts.get("cudnn")
-    if not needed or (beside.cudnn and beside.cudnn in Span.parse(needed)):
+def _fits_cuda(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
+    """Check a build against the CUDA. From 11 on, any of the same major version will do."""
+    built, cuda = version(build.cuda or str(stack.cuda)), stack.cuda
+    exact = build.recipe.exact or cuda.major < 11
+    if built == cuda or (not exact and built.major == cuda.major):
         return None
-    has = f"cuDNN {series(beside.cudnn)}" if beside.cudnn else "none"
-    return f"needs cuDNN {needed} with CUDA {beside.cuda}, and this stack has {has}"
+    return Reason(
+        "no-build-for-cuda",
+        "The component {component} has no known build for CUDA {cuda}.",
+        cuda=cuda,
+    )
 
 
-def _has_kernels(case: Case, beside: Beside, build: Component) -> str | None:
-    span = build.facts.get("capability")
-    clause = span and lacks_kernels(case, Span.parse(span), newest=True)
-    return f"would be {build.title}, which {clause}" if clause else None
+def _fits_cudnn(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
+    needed = build.recipe.cudnn
+    if not needed or (stack.cudnn and stack.cudnn in Span.parse(needed)):
+        return None
+    return Reason(
+        "no-build-for-cudnn",
+        "The component {component} needs cuDNN {needed} with CUDA {cuda}, and this stack has "
+        "{cudnn}.",
+        needed=needed,
+        cuda=stack.cuda,
+        cudnn=f"cuDNN {series(stack.cudnn)}" if stack.cudnn else "none",
+    )
 
 
-def _has_root(case: Case, beside: Beside, build: Component) -> str | None:
-    if case.request.prefix and (build.facts.get("root") or build.source in PACKAGES):
-        return "changes the system, which cuda_prefix leaves alone"
+def _has_kernels(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
+    span = Span.parse(build.recipe.capability)
+    reason = check_kernels(context, build.title, span, newest=True) if span else None
+    return reason and reason.within("The component {component} would be {subject}. {reason}")
+
+
+def _has_root(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
+    if context.request.prefix and _changes_system(build):
+        return Reason(
+            "needs-root",
+            "The component {component} changes the system, which cuda_prefix leaves alone.",
+        )
     return None
 
 
-def _is_carried(case: Case, beside: Beside, build: Component) -> str | None:
-    facts, machine = build.facts, case.machine
-    key = case.platform.key if case.platform else ""
-    patterns = facts.get("platforms") or facts.get("inside") or ["*"]
-    carried = [
-        facts.get("arch", machine.arch) == machine.arch,
-        any(fnmatch(key, pattern) for pattern in patterns),
-        bool(key) or not (facts.get("root") or build.source in PACKAGES),
+def _changes_system(build: Component) -> bool:
+    return build.recipe.root or build.source in PACKAGES
+
+
+def _is_available(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
+    recipe, machine = build.recipe, context.machine
+    key = context.platform.key if context.platform else ""
+    conditions = [
+        recipe.arch in ("", machine.arch),
+        any(fnmatch(key, pattern) for pattern in recipe.platforms or recipe.inside or ["*"]),
+        bool(key) or not _changes_system(build),
         build.source not in ("archive", "bundle") or file_for(build, key, machine.arch),
-        build.source != "unpacked" or facts["repository"],
-        build.source != "nvidia" or _in_repository(case, build),
+        build.source != "unpacked" or recipe.repository,
+        build.source != "nvidia" or _in_repository(context, build),
     ]
-    if all(carried):
+    if all(conditions):
         return None
-    cuda = f" for CUDA {beside.cuda}" if build.cuda else ""
-    return f"has no build{cuda} on {machine.os} ({machine.arch}) that cudaup can find and check"
+    return Reason(
+        "component-unavailable",
+        "The component {component} has no {build} on {os} ({arch}) that cudaup can find and check.",
+        build=f"build for CUDA {stack.cuda}" if build.cuda else "build",
+        os=machine.os,
+        arch=machine.arch,
+    )
 
 
 def file_for(build: Component, platform: str, arch: str) -> str | None:
     """The hash, size and address of the one download that suits."""
-    files: dict[str, str] = build.facts.get("files", {})
+    files = build.recipe.files
     return files.get(f"{platform} {arch}") or files.get(arch) or files.get("any")
 
 
-def _in_repository(case: Case, build: Component) -> bool:
-    span = case.repository.cuda if case.repository else Span()
+def _in_repository(context: ResolveContext, build: Component) -> bool:
+    span = context.repository.cuda if context.repository else Span()
     if build.cuda and "." not in build.cuda:
         return bool(span.low and span.low.major <= int(build.cuda) <= (span.high or span.low).major)
     return build.cuda in span if build.cuda else bool(span)
 
 
-def _replaces_nothing(case: Case, beside: Beside, build: Component) -> str | None:
-    """Replacing a package could break what was built with it, and cannot be rolled back."""
-    if build.source != "nvidia" or "family" not in build.facts:
+def _replaces_nothing(
+    context: ResolveContext, stack: StackVersions, build: Component
+) -> Reason | None:
+    """Reject replacing a package, which could break its users and cannot be rolled back."""
+    if build.source != "nvidia" or not build.recipe.family:
         return None
-    pin = build.facts["pin"].format(version=build.version, cuda=build.cuda)
-    for name, present in case.machine.libraries:
-        if re.fullmatch(build.facts["family"], name) and not fnmatch(present, pin):
-            return f"would replace the package {name} {present}"
+    for name, present in context.machine.libraries:
+        if re.fullmatch(build.recipe.family, name) and not fnmatch(present, build.pin):
+            return Reason(
+                "would-replace-package",
+                "The component {component} would replace the package {package} {version}.",
+                package=name,
+                version=present,
+            )
     return None
 
 
-def _fits_glibc(case: Case, beside: Beside, build: Component) -> str | None:
-    return lacks_glibc(case, version(build.facts.get("glibc", "2.17")))
+def _fits_glibc(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
+    return check_glibc(context, f"The component {build.name}", version(build.recipe.glibc))
 
 
-def reasons(case: Case, chosen: Sequence[Component], beside: Beside) -> Iterator[str]:
+def reasons(
+    context: ResolveContext, chosen: Sequence[Component], stack: StackVersions
+) -> Iterator[str]:
+    """Explain the choices that are not obvious."""
+    driver, tensorflow = context.machine.driver, stack.tensorflow
     for each in chosen:
-        driver = case.machine.driver
         if each.name == "compat" and each.active and driver:
             yield f"compat lets driver {driver.version} run CUDA {each.cuda}."
         elif each.name == "compat":
-            yield "compat is installed but not used, since the driver serves all of this itself."
-        elif beside.tensorflow and beside.tensorflow in Span.parse(
-            each.facts.get("tensorflow", "")
-        ):
-            abi = version(each.version or "0").major
-            library = f"lib{each.facts['loads'][0]}.so.{abi}"
-            yield f"TensorFlow {beside.tensorflow} loads {library}, so it gets {each.title}."
-        elif each.cuda and "." in each.cuda and version(each.cuda) != beside.cuda:
-            yield f"{each.title} is built with CUDA {each.cuda}, the nearest to {beside.cuda}."
+            yield "compat is installed but not used, since the driver is new enough by itself."
+        elif tensorflow and each.recipe.loads and tensorflow in Span.parse(each.recipe.tensorflow):
+            library = f"lib{each.recipe.loads[0]}.so.{version(each.version or '0').major}"
+            yield f"TensorFlow {tensorflow} loads {library}, so it gets {each.title}."
+        elif each.cuda and "." in each.cuda and version(each.cuda) != stack.cuda:
+            yield f"{each.title} is built with CUDA {each.cuda}, the nearest to {stack.cuda}."
 
 
-def warnings(case: Case, chosen: Sequence[Component], beside: Beside) -> Iterator[str]:
-    yield from (each.facts["warning"] for each in chosen if "warning" in each.facts)
+def warnings(
+    context: ResolveContext, chosen: Sequence[Component], stack: StackVersions
+) -> Iterator[str]:
+    yield from (each.recipe.warning for each in chosen if each.recipe.warning)
     names = {each.name: each for each in chosen}
-    if "tensorrt" in names and beside.tensorflow and "tensorflow" not in names["tensorrt"].facts:
-        yield f"TensorFlow {beside.tensorflow} does not use TensorRT; 2.17 was the last that did."
-    pattern = case.catalog.table("components")["gpus"]["data-centre or workstation"]
-    cards = [card for card in case.cards if re.search(pattern, card.gpu.name)]
-    if "rdma" in names and cards:
-        yield f"{capital(listed(cards))} has no GPUDirect RDMA, so transfers go through the host."
+    if "tensorrt" in names and stack.tensorflow and not names["tensorrt"].recipe.tensorflow:
+        yield f"TensorFlow {stack.tensorflow} does not use TensorRT; 2.17 was the last that did."
+    if "rdma" in names:
+        is_of_grade = context.catalog.components.is_of_grade
+        gpus = [g for g in context.gpus if not is_of_grade(g.name, "data-centre or workstation")]
+        if gpus:
+            yield f"The {listed(gpus)} has no GPUDirect RDMA, so transfers go through the host."

@@ -6,29 +6,21 @@ from functools import partial
 from packaging.version import InvalidVersion, Version
 
 from cudaup.catalog.rows import Cuda, Span, series, version
-from cudaup.model.stack import Library, Source
-from cudaup.resolve.case import Case, Refusal, Stage, allows_series, furthest, listed, narrow
-from cudaup.resolve.drivers import Option
+from cudaup.errors import Reason
+from cudaup.model.stack import SOURCE_NAMES, Library, Source
+from cudaup.resolve.context import ResolveContext, allows_series
+from cudaup.resolve.drivers import DriverCandidate
+from cudaup.resolve.rejection import Rejection, Stage, filter_candidates, furthest
 
 ANY = Span.parse("0-")
-SOURCE_NAMES = {
-    "nvidia": "NVIDIA's repository",
-    "archive": "NVIDIA's archives",
-    "conda": "conda-forge",
-    "wheels": "NVIDIA's wheels",
-    "host": "this machine",
-    "distro": "the distro",
-    "bundle": "its maker's installer",
-    "unpacked": "NVIDIA's packages, unpacked",
-}
 
 
 @dataclass(frozen=True)
-class Need:
-    """What a pair of libraries is wanted for."""
+class LibraryRequirement:
+    """The CUDA and cuDNN that something accepts and prefers, and where they may come from."""
 
-    who: str
-    """The subject of "needs CUDA 12.2"; empty where no framework is named."""
+    needed_by: str
+    """Such as "TensorFlow 2.15.1"; empty where no framework is named."""
     sources: tuple[Source, ...]
     cuda: Span = ANY
     cudnn: Span = ANY
@@ -36,8 +28,8 @@ class Need:
     best_cuda: Version | None = None
     """The nearest to this is best; if None, the newest that the driver fully supports."""
     best_cudnn: Version | None = None
-    supplied: bool = False
-    """The framework sees to its own libraries, so no source has to carry them."""
+    bundled: bool = False
+    """The framework fetches its own libraries, so no source has to carry them."""
 
 
 @dataclass(frozen=True)
@@ -47,244 +39,272 @@ class Libraries:
     cudnn: Library | None
 
 
-def choose(case: Case, driver: Option, need: Need) -> Libraries:
-    releases = [cuda for cuda in case.catalog.cudas if cuda.version in need.cuda]
-    if not releases:
-        raise Refusal(f"{need.who} needs CUDA {need.cuda}, which the catalog lacks.", Stage.CUDA)
-    releases.sort(key=partial(_cuda_rank, case, driver, need))
-    rules = (_cuda_is_wanted, _cuda_has_kernels, _cuda_fits_glibc, _cuda_fits_driver, _has_cuda)
-    releases = list(
-        narrow(
-            releases,
-            [partial(rule, case, driver, need) for rule in rules],
-            Stage.CUDA,
-            lambda cuda, clause: _sentence(need.who, "CUDA", need.cuda, cuda.version, clause),
-        )
-    )
-    refusals = []
-    for release in releases:
-        part = _cuda_part(case, need, release)
-        assert part
+def choose(
+    context: ResolveContext, driver: DriverCandidate, wanted: LibraryRequirement
+) -> Libraries:
+    """Choose the best CUDA for which there is also a cuDNN, or raise Rejection."""
+    rejections = []
+    for release in _cuda_candidates(context, driver, wanted):
+        cuda = _find_cuda(context, wanted, release)
+        assert cuda
         try:
-            cudnn = _cudnn(case, driver, need, release) if need.cudnn else None
-            return Libraries(release, part, cudnn)
-        except Refusal as refusal:
-            refusals.append(refusal)
-    raise furthest(refusals)
+            cudnn = _choose_cudnn(context, driver, wanted, release) if wanted.cudnn else None
+            return Libraries(release, cuda, cudnn)
+        except Rejection as rejection:
+            rejections.append(rejection)
+    raise furthest(rejections)
 
 
-def _sentence(who: str, what: str, span: Span, subject: Version, clause: str) -> str:
-    """A clause that starts with ", and" is about the whole need; any other, about `subject`."""
-    needs = f"{who} needs {what} {_span(span)}" if who and span != ANY else ""
-    if clause.startswith(","):
-        return f"{needs}{clause}.".removeprefix(", and ")
-    if needs and span.low == span.high:
-        return f"{needs}, which {clause}."
-    return f"{needs}. {what} {series(str(subject))} {clause}.".removeprefix(". ")
+def check_kernels(context: ResolveContext, subject: str, span: Span, newest: bool) -> Reason | None:
+    """Check that a library has kernels for every GPU. Only the `newest` gets an unknown one.
+
+    Kernels for 8.0 also run on 8.6 and 8.9, but on no later major version.
+    """
+    assert span.low and span.high
+    for gpu in context.gpus:
+        fits = span.low <= gpu.capability and gpu.capability.major <= span.high.major
+        if not (fits if gpu.known else newest):
+            return Reason(
+                "no-kernels", "{subject} has no kernels for the {gpu}.", subject=subject, gpu=gpu
+            )
+    return None
 
 
-def _span(span: Span) -> str:
-    low = series(str(span.low))
-    if span.high and len(span.high.release) == 1:
-        return f"{low} or a later {span.high}.x"
-    return low if span.low == span.high else f"{low} to {span.high}"
+def check_glibc(context: ResolveContext, subject: object, needed: Version) -> Reason | None:
+    glibc = context.machine.glibc
+    if glibc is None or glibc >= needed:
+        return None
+    return Reason(
+        "glibc-too-old",
+        "{subject} needs glibc {needed}, and this machine has {glibc}.",
+        subject=subject,
+        needed=needed,
+        glibc=glibc,
+    )
 
 
-def _cuda_rank(case: Case, driver: Option, need: Need, cuda: Cuda) -> tuple[object, ...]:
+def replaces_cudnn(context: ResolveContext, build: Version, cuda: Cuda) -> bool:
+    """Tell whether a build's packages would displace a cuDNN, which no rollback could restore."""
+    return any(
+        found.path.startswith("/usr/lib")
+        and not (f"{build}.".startswith(f"{found.version}.") and found.cuda == cuda.version.major)
+        for found in context.machine.cudnns
+    )
+
+
+def _cuda_candidates(
+    context: ResolveContext, driver: DriverCandidate, wanted: LibraryRequirement
+) -> list[Cuda]:
+    explain = partial(_with_requirement, wanted.needed_by, "CUDA", wanted.cuda)
+    releases = [cuda for cuda in context.catalog.cudas if cuda.version in wanted.cuda]
+    if not releases:
+        reason = Reason("unknown-cuda", "The catalog has no such release.")
+        raise Rejection(explain(reason), Stage.CUDA)
+    releases.sort(key=partial(_cuda_rank, context, driver, wanted))
+
+    def is_allowed(cuda: Cuda) -> Reason | None:
+        asked = context.request.cuda
+        if allows_series(asked, str(cuda.version)):
+            return None
+        if wanted.cuda == ANY:
+            text = "cuda={asked} matches no release; `cudaup catalog cuda` lists them."
+            return Reason("unknown-cuda", text, asked=asked)
+        return Reason("cuda-excluded", "cuda={asked} asks for another.", asked=asked)
+
+    def has_kernels(cuda: Cuda) -> Reason | None:
+        return check_kernels(context, str(cuda), cuda.capability, _is_newest_major(context, cuda))
+
+    def fits_glibc(cuda: Cuda) -> Reason | None:
+        return check_glibc(context, cuda, cuda.glibc)
+
+    def fits_driver(cuda: Cuda) -> Reason | None:
+        return _check_driver(driver, cuda, cuda.floor)
+
+    def is_available(cuda: Cuda) -> Reason | None:
+        if _find_cuda(context, wanted, cuda):
+            return None
+        return Reason(
+            "cuda-unavailable",
+            "{subject} is not known to be in {sources}.",
+            subject=cuda,
+            sources=_describe_sources(context, wanted.sources),
+        )
+
+    rules = (is_allowed, has_kernels, fits_glibc, fits_driver, is_available)
+    return list(filter_candidates(releases, rules, Stage.CUDA, explain))
+
+
+def _cuda_rank(
+    context: ResolveContext, driver: DriverCandidate, wanted: LibraryRequirement, cuda: Cuda
+) -> tuple[object, ...]:
+    """Rank a release; the least is best."""
     number = cuda.version.major * 100 + cuda.version.minor
     predates_gpu = any(
-        (card.architecture.cuda or cuda.version) > cuda.version for card in case.cards
+        (gpu.architecture.cuda or cuda.version) > cuda.version for gpu in context.gpus
     )
-    if need.best_cuda:
-        older = cuda.version < need.best_cuda
+    if wanted.best_cuda:
+        older = cuda.version < wanted.best_cuda
         return (predates_gpu, older, -number if older else number)
-    absent = not ("host" in need.sources and _on_host(case, cuda))
+    absent = not ("host" in wanted.sources and _path_on_host(context, cuda))
     ahead = cuda.branch > driver.branch
     return (predates_gpu, absent, ahead, number if ahead else -number)
 
 
-def _cuda_is_wanted(case: Case, driver: Option, need: Need, cuda: Cuda) -> str | None:
-    if allows_series(case.request.cuda, str(cuda.version)):
-        return None
-    if need.cuda == ANY:
-        return (
-            f", and cuda={case.request.cuda} matches no release; `cudaup catalog cuda` lists them"
-        )
-    return f", and cuda={case.request.cuda} asks for another"
-
-
-def _cuda_has_kernels(case: Case, driver: Option, need: Need, cuda: Cuda) -> str | None:
-    return lacks_kernels(case, cuda.capability, cuda.version.major == _newest_major(case))
-
-
-def _cuda_fits_glibc(case: Case, driver: Option, need: Need, cuda: Cuda) -> str | None:
-    return lacks_glibc(case, cuda.glibc)
-
-
-def _cuda_fits_driver(case: Case, driver: Option, need: Need, cuda: Cuda) -> str | None:
-    return _lacks_driver(driver, cuda.floor)
-
-
-def _has_cuda(case: Case, driver: Option, need: Need, cuda: Cuda) -> str | None:
-    return (
-        None
-        if _cuda_part(case, need, cuda)
-        else f"is not known to be in {_places(case, need.sources)}"
-    )
-
-
-def _cuda_part(case: Case, need: Need, cuda: Cuda) -> Library | None:
-    source = next((source for source in need.sources if _carries(case, need, source, cuda)), None)
-    path = _on_host(case, cuda) if source == "host" else None
+def _find_cuda(context: ResolveContext, wanted: LibraryRequirement, cuda: Cuda) -> Library | None:
+    """Find a release in the first of the sources that has it."""
+    source = next((each for each in wanted.sources if _carries(context, wanted, each, cuda)), None)
+    path = _path_on_host(context, cuda) if source == "host" else None
     return source and Library(str(cuda.version), source, path)
 
 
-def _carries(case: Case, need: Need, source: Source, cuda: Cuda) -> bool:
+def _carries(
+    context: ResolveContext, wanted: LibraryRequirement, source: Source, cuda: Cuda
+) -> bool:
     match source:
         case "host":
-            return bool(_on_host(case, cuda))
+            return bool(_path_on_host(context, cuda))
         case "nvidia":
-            return bool(case.repository and cuda.version in case.repository.cuda)
+            return bool(context.repository and cuda.version in context.repository.cuda)
         case "archive":
-            return case.catalog.has_archive(cuda.version, case.machine.arch)
+            return bool(context.catalog.archives.cuda(str(cuda.version), context.machine.arch))
         case "conda":
-            return bool(case.catalog.cudnn_builds(source, cuda.version, case.machine.arch))
+            return bool(context.catalog.cudnn_builds(source, cuda.version, context.machine.arch))
         case "wheels":
-            return need.supplied or bool(cuda.wheels)
+            return wanted.bundled or bool(cuda.wheels)
 
 
-def _on_host(case: Case, cuda: Cuda) -> str | None:
-    name = str(cuda.version)
-    return next(
-        (found.path for found in case.machine.toolkits if series(found.version) == name), None
-    )
+def _path_on_host(context: ResolveContext, cuda: Cuda) -> str | None:
+    toolkits = context.machine.toolkits
+    return next((each.path for each in toolkits if series(each.version) == str(cuda.version)), None)
 
 
-def _cudnn(case: Case, driver: Option, need: Need, cuda: Cuda) -> Library:
+def _choose_cudnn(
+    context: ResolveContext, driver: DriverCandidate, wanted: LibraryRequirement, cuda: Cuda
+) -> Library:
+    explain = partial(_with_requirement, wanted.needed_by, "cuDNN", wanted.cudnn)
     # A repository without cuDNN still has a toolkit worth taking.
-    sources = (*need.sources, "archive") if need.sources == ("nvidia",) else need.sources
-    parts = [
-        part
+    sources = (*wanted.sources, "archive") if wanted.sources == ("nvidia",) else wanted.sources
+    builds = [
+        build
         for source in sources
-        for part in _cudnn_parts(case, need, cuda, source)
-        if part.version in need.cudnn
+        for build in _cudnn_builds(context, wanted, cuda, source)
+        if build.version in wanted.cudnn
     ]
-    if not parts:
-        where = f"for CUDA {cuda.version} in {_places(case, sources)}"
-        if need.cudnn == ANY:
-            raise Refusal(f"There is no cuDNN {where}.", Stage.CUDNN)
-        text = f"{need.who} needs cuDNN {_span(need.cudnn)}, and there is none {where}."
-        raise Refusal(text, Stage.CUDNN)
-    parts.sort(key=partial(_cudnn_rank, need))
+    if not builds:
+        reason = Reason(
+            "cudnn-unavailable",
+            "There is no suitable cuDNN for CUDA {cuda} in {sources}.",
+            cuda=cuda.version,
+            sources=_describe_sources(context, sources),
+        )
+        raise Rejection(explain(reason), Stage.CUDNN)
+    builds.sort(key=partial(_cudnn_rank, wanted))
 
-    def is_wanted(part: Library) -> str | None:
-        wish = case.request.cudnn
-        if wish is None or wish.allows(part.version):
+    def is_allowed(build: Library) -> Reason | None:
+        asked = context.request.cudnn
+        if asked is None or asked.allows(build.version):
             return None
-        near = {each.version for each in parts if allows_series(wish, series(each.version))}
-        offered = listed(sorted(near or {series(each.version) for each in parts}, key=version))
-        return f", and cudnn={wish} is not among the builds for CUDA {cuda.version} here: {offered}"
-
-    def has_kernels(part: Library) -> str | None:
-        span = case.catalog.cudnn(version(part.version)).capability
-        return lacks_kernels(case, span, cuda.version.major == _newest_major(case))
-
-    def fits_glibc(part: Library) -> str | None:
-        # conda-forge builds its newer cuDNN packages against a newer glibc than the wheels.
-        glibc = case.catalog.cudnn(version(part.version)).glibc
-        return lacks_glibc(
-            case, version("2.28") if part.source == "conda" and glibc.minor > 17 else glibc
+        near = {each.version for each in builds if allows_series(asked, series(each.version))}
+        return Reason(
+            "cudnn-excluded",
+            "cudnn={asked} is not among the builds for CUDA {cuda} here: {available}.",
+            asked=asked,
+            cuda=cuda.version,
+            available=sorted(near or {series(each.version) for each in builds}, key=version),
         )
 
-    def fits_driver(part: Library) -> str | None:
-        floors = dict(case.catalog.cudnn(version(part.version)).drivers)
-        return _lacks_driver(driver, floors.get(cuda.version.major, cuda.floor))
+    def has_kernels(build: Library) -> Reason | None:
+        cudnn = context.catalog.cudnn(version(build.version))
+        return check_kernels(context, str(cudnn), cudnn.capability, _is_newest_major(context, cuda))
 
-    return narrow(
-        parts,
-        (is_wanted, has_kernels, fits_glibc, fits_driver),
-        Stage.CUDNN,
-        lambda part, clause: _sentence(
-            need.who, "cuDNN", need.cudnn, version(part.version), clause
-        ),
-    )[0]
+    def fits_glibc(build: Library) -> Reason | None:
+        cudnn = context.catalog.cudnn(version(build.version))
+        # conda-forge builds its newer cuDNN packages against a newer glibc than the wheels.
+        rebuilt = build.source == "conda" and cudnn.glibc.minor > 17
+        return check_glibc(context, cudnn, version("2.28") if rebuilt else cudnn.glibc)
+
+    def fits_driver(build: Library) -> Reason | None:
+        cudnn = context.catalog.cudnn(version(build.version))
+        return _check_driver(driver, cudnn, dict(cudnn.drivers).get(cuda.version.major, cuda.floor))
+
+    rules = (is_allowed, has_kernels, fits_glibc, fits_driver)
+    return filter_candidates(builds, rules, Stage.CUDNN, explain)[0]
 
 
-def _cudnn_parts(case: Case, need: Need, cuda: Cuda, source: Source) -> list[Library]:
-    if need.supplied:
-        return [Library(str(need.cudnn.low), source)]
+def _cudnn_builds(
+    context: ResolveContext, wanted: LibraryRequirement, cuda: Cuda, source: Source
+) -> list[Library]:
+    if wanted.bundled:
+        return [Library(str(wanted.cudnn.low), source)]
     if source == "host":
         # Where the host does not tell which CUDA its cuDNN is for, no framework is bet on it.
-        majors = (cuda.version.major,) if need.who else (cuda.version.major, None)
-        found = [each for each in case.machine.cudnns if each.cuda in majors]
+        majors = (cuda.version.major,) if wanted.needed_by else (cuda.version.major, None)
+        found = [each for each in context.machine.cudnns if each.cuda in majors]
         return [
             Library(each.version, source, each.path) for each in found if _is_version(each.version)
         ]
-    builds = case.catalog.cudnn_builds(source, cuda.version, case.machine.arch)
+    builds = context.catalog.cudnn_builds(source, cuda.version, context.machine.arch)
     if source == "nvidia":
-        repository = case.repository
-        if (
-            not (repository and repository.cuda.low)
-            or cuda.version.major < repository.cuda.low.major
-        ):
+        repository = context.repository
+        oldest = repository.cuda.low if repository else None
+        if not (repository and oldest and cuda.version.major >= oldest.major):
             return []
         builds = [
             build
             for build in builds
-            if build in repository.cudnn and not replaces(case, build, cuda)
+            if build in repository.cudnn and not replaces_cudnn(context, build, cuda)
         ]
     return [Library(str(build), source) for build in builds]
 
 
-def replaces(case: Case, build: Version, cuda: Cuda) -> bool:
-    """Whether its packages would displace a cuDNN, to which no rollback could then return."""
-    return any(
-        found.path.startswith("/usr/lib")
-        and not (f"{build}.".startswith(f"{found.version}.") and found.cuda == cuda.version.major)
-        for found in case.machine.cudnns
-    )
-
-
-def _cudnn_rank(need: Need, part: Library) -> tuple[object, ...]:
-    major, minor, patch, *_ = (*version(part.version).release, 0, 0)
+def _cudnn_rank(wanted: LibraryRequirement, build: Library) -> tuple[object, ...]:
+    """Rank a build; the least is best."""
+    major, minor, patch, *_ = (*version(build.version).release, 0, 0)
     number = major * 100 + minor
-    fallback = part.source not in need.sources
-    best = need.best_cudnn
+    fallback = build.source not in wanted.sources
+    best = wanted.best_cudnn
     older = best is None or (major, minor) < (best.major, best.minor)
-    return (part.source != "host", fallback, older, -number if older else number, -patch)
+    return (build.source != "host", fallback, older, -number if older else number, -patch)
 
 
-def lacks_kernels(case: Case, span: Span, newest: bool) -> str | None:
-    """A library's kernels for 8.0 also run on 8.6 and 8.9, but on no later major version."""
-    assert span.low and span.high
-    for card in case.cards:
-        capability = card.gpu.capability
-        fits = span.low <= capability and capability.major <= span.high.major
-        if not (fits if card.gpu.known else newest):
-            return f"has no kernels for {card}"
-    return None
-
-
-def lacks_glibc(case: Case, needed: Version) -> str | None:
-    glibc = case.machine.glibc
-    return (
-        f"needs glibc {needed}, and this machine has {glibc}" if glibc and glibc < needed else None
+def _check_driver(driver: DriverCandidate, subject: object, floor: str) -> Reason | None:
+    if version(driver.version) >= version(floor):
+        return None
+    return Reason(
+        "driver-too-old",
+        "{subject} needs driver {needed} or newer. {limit}",
+        subject=subject,
+        needed=floor,
+        limit=driver.limit,
     )
 
 
-def _lacks_driver(driver: Option, floor: str) -> str | None:
-    if version(driver.version) < version(floor):
-        return f"needs driver {floor} or newer, and {driver.limit}"
-    return None
+def _with_requirement(needed_by: str, library: str, span: Span, reason: Reason) -> Reason:
+    """Lead a reason with what a framework needs, if it is particular."""
+    if not needed_by or span == ANY:
+        return reason
+    low = series(str(span.low))
+    if span.high is None:
+        versions = f"{low} or later"
+    elif len(span.high.release) == 1:
+        versions = f"{low} or a later {span.high}.x"
+    else:
+        versions = low if span.low == span.high else f"{low} to {span.high}"
+    return reason.within(
+        "{needed_by} needs {library} {versions}. {reason}",
+        needed_by=needed_by,
+        library=library,
+        versions=versions,
+    )
 
 
-def _newest_major(case: Case) -> int:
-    return case.catalog.cudas[-1].version.major
+def _is_newest_major(context: ResolveContext, cuda: Cuda) -> bool:
+    return cuda.version.major == context.catalog.cudas[-1].version.major
 
 
-def _places(case: Case, sources: tuple[Source, ...]) -> str:
+def _describe_sources(context: ResolveContext, sources: tuple[Source, ...]) -> str:
     names = " or ".join(SOURCE_NAMES[source] for source in sources if source != "host")
-    return f"{names} for {case.machine.os if 'nvidia' in sources else case.machine.arch}"
+    return f"{names} for {context.machine.os if 'nvidia' in sources else context.machine.arch}"
 
 
 def _is_version(text: str) -> bool:

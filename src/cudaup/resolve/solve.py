@@ -5,99 +5,121 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from cudaup.catalog.rows import Build
+from cudaup.catalog.rows import FrameworkBuild
+from cudaup.errors import Reason
 from cudaup.model.stack import Component
 from cudaup.resolve import components, drivers, frameworks, libraries
-from cudaup.resolve.case import Case, Refusal, Stage
-from cudaup.resolve.components import Beside
-from cudaup.resolve.drivers import Option
-from cudaup.resolve.frameworks import Fit
-from cudaup.resolve.libraries import Libraries, Need
-
-_KINDS = {
-    "wsl1": "WSL 1 cannot reach a GPU. Convert the distro: `wsl --set-version NAME 2` in Windows.",
-    "jetson": "A Jetson takes its driver, CUDA and cuDNN from JetPack, which cudaup leaves alone.",
-}
+from cudaup.resolve.components import StackVersions
+from cudaup.resolve.context import ResolveContext
+from cudaup.resolve.drivers import DriverCandidate
+from cudaup.resolve.frameworks import FrameworkCandidate
+from cudaup.resolve.libraries import Libraries, LibraryRequirement
+from cudaup.resolve.rejection import Rejection, Stage
 
 
 @dataclass(frozen=True)
 class Solution:
-    driver: Option
+    driver: DriverCandidate
     toolkit: Libraries
-    fits: tuple[Fit, ...]
+    frameworks: tuple[FrameworkCandidate, ...]
     components: tuple[Component, ...] = ()
 
     @property
-    def beside(self) -> Beside:
-        releases = {fit.build.framework: fit.build.version for fit in self.fits}
+    def versions(self) -> StackVersions:
+        releases = {each.build.framework: each.build.version for each in self.frameworks}
         cudnn = self.toolkit.cudnn.version if self.toolkit.cudnn else None
-        return Beside(self.toolkit.release.version, cudnn, releases.get("tensorflow"))
+        return StackVersions(self.toolkit.release.version, cudnn, releases.get("tensorflow"))
 
     @property
     def libraries(self) -> tuple[Libraries, ...]:
-        return (self.toolkit, *(fit.own for fit in self.fits))
+        return (self.toolkit, *(each.libraries for each in self.frameworks))
 
 
-def solve(case: Case) -> Solution:
-    """Components follow the stack. They never move it to another CUDA."""
-    _check_machine(case)
-    solution = _search(case)
-    chosen = components.choose(case, solution.driver, solution.beside)
+def solve(context: ResolveContext) -> Solution:
+    """Find the best solution, or raise Rejection. Components never move it to another CUDA."""
+    if reason := _unsupported(context):
+        raise Rejection(reason, Stage.MACHINE)
+    solution = _search(context)
+    chosen = components.choose(context, solution.driver, solution.versions)
     return replace(solution, components=tuple(chosen))
 
 
-def _search(case: Case) -> Solution:
-    tiers = [[*tier, *components.forward(case, tier[0])] for tier in drivers.tiers(case)]
-    builds = [frameworks.candidates(case, name, wish) for name, wish in case.request.frameworks]
-    refusals: dict[int, Refusal] = {}
+def _search(context: ResolveContext) -> Solution:
+    tiers = [[*tier, *components.with_compat(context, tier[0])] for tier in drivers.tiers(context)]
+    builds = [frameworks.allowed_builds(context, *each) for each in context.request.frameworks]
+    rejections: dict[int, Rejection] = {}
     for tier in tiers:
-        # A newer driver runs whatever an older one does, so the newest shows what can be had.
+        # A newer driver runs whatever an older one does, so the newest shows what is possible.
         newest = max(tier, key=lambda driver: driver.branch)
         try:
-            best = _with_driver(case, newest, builds)
-        except Refusal as refusal:
-            refusals.setdefault(newest.branch, refusal)
+            best = _with_driver(context, newest, builds)
+        except Rejection as rejection:
+            rejections.setdefault(newest.branch, rejection)
             continue
         for driver in tier[: tier.index(newest)]:
-            with suppress(Refusal):
-                if _merit(solution := _with_driver(case, driver, builds)) >= _merit(best):
+            with suppress(Rejection):
+                if _score(solution := _with_driver(context, driver, builds)) >= _score(best):
                     return solution
         return best
-    raise refusals[max(refusals)]
+    raise rejections[max(rejections)]
 
 
-def _with_driver(case: Case, driver: Option, builds: list[list[Build]]) -> Solution:
+def _with_driver(
+    context: ResolveContext, driver: DriverCandidate, builds: list[list[FrameworkBuild]]
+) -> Solution:
     # TensorFlow sorts first among the frameworks, so the toolkit is its own if it is there.
-    fits = tuple(frameworks.choose(case, driver, each, leads=each is builds[0]) for each in builds)
-    toolkit = fits[0].toolkit if fits else None
-    toolkit = toolkit or libraries.choose(case, driver, Need("", frameworks.toolkit_sources(case)))
-    return Solution(driver, toolkit, fits)
+    chosen = tuple(
+        frameworks.choose(context, driver, each, picks_toolkit=each is builds[0]) for each in builds
+    )
+    toolkit = chosen[0].toolkit if chosen else None
+    if toolkit is None:
+        requirement = LibraryRequirement("", frameworks.toolkit_sources(context))
+        toolkit = libraries.choose(context, driver, requirement)
+    return Solution(driver, toolkit, chosen)
 
 
-def _merit(solution: Solution) -> tuple[tuple[Version, ...], bool, int]:
-    """A less preferred driver wins only by giving a newer framework, or more of its CUDA."""
-    releases = tuple(fit.build.version for fit in solution.fits)
+def _score(solution: Solution) -> tuple[tuple[Version, ...], bool, int]:
+    """Rank a solution. A less preferred driver wins only with a newer framework or fuller CUDA."""
+    releases = tuple(each.build.version for each in solution.frameworks)
     behind = max(each.release.branch for each in solution.libraries) - solution.driver.branch
     return (releases, solution.toolkit.cuda.source == "host", -max(behind, 0))
 
 
-def _check_machine(case: Case) -> None:
-    machine, request = case.machine, case.request
-    if machine.kind in _KINDS:
-        text = _KINDS[machine.kind]
-    elif machine.arch not in ("x86_64", "aarch64"):
-        text = f"CUDA exists for x86_64 and aarch64, and this machine is {machine.arch}."
-    elif machine.glibc is None:
-        text = f"CUDA needs glibc, which {machine.os} does not have."
-    elif not case.gpus:
-        text = (
-            "This machine has no NVIDIA GPU. To install for one all the same, as in an image "
-            "build, name it: cuda_gpu=T4, or --gpu T4."
+def _unsupported(context: ResolveContext) -> Reason | None:
+    """Find what rules out every version, in the machine or among the settings."""
+    machine, request = context.machine, context.request
+    if machine.kind == "wsl1":
+        return Reason(
+            "wsl1",
+            "WSL 1 cannot reach a GPU. Convert the distro: `wsl --set-version NAME 2` in Windows.",
         )
-    elif request.prefix and request.source == "nvidia":
-        text = "cuda_source=nvidia means system packages, which cannot go into cuda_prefix."
-    elif request.source == "wheels" and not request.frameworks:
-        text = "cuda_source=wheels takes CUDA from a framework's wheels, and none is named."
-    else:
-        return
-    raise Refusal(text, Stage.MACHINE)
+    if machine.kind == "jetson":
+        return Reason(
+            "jetson",
+            "A Jetson takes its driver, CUDA and cuDNN from JetPack, which cudaup leaves alone.",
+        )
+    if machine.arch not in ("x86_64", "aarch64"):
+        return Reason(
+            "unsupported-cpu",
+            "CUDA exists for x86_64 and aarch64, and this machine is {arch}.",
+            arch=machine.arch,
+        )
+    if machine.glibc is None:
+        return Reason("no-glibc", "CUDA needs glibc, which {os} does not have.", os=machine.os)
+    if not context.gpus:
+        return Reason(
+            "no-gpu",
+            "This machine has no NVIDIA GPU. To install for one all the same, as in an image "
+            "build, name it: cuda_gpu=T4, or --gpu T4.",
+        )
+    if request.prefix and request.source == "nvidia":
+        return Reason(
+            "needs-root",
+            "cuda_source=nvidia means system packages, which cannot go into cuda_prefix.",
+        )
+    if request.source == "wheels" and not request.frameworks:
+        return Reason(
+            "no-framework",
+            "cuda_source=wheels takes CUDA from a framework's wheels, and none is named.",
+        )
+    return None
