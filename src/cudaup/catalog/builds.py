@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from cudaup.catalog.files import Table
-from cudaup.catalog.rows import CompiledArchs, FrameworkBuild, Span, version
+from cudaup.catalog.rows import CompiledArchs, FrameworkBuild, Span, series, version
 
 
 def builds(framework: str, table: Table) -> tuple[FrameworkBuild, ...]:
@@ -61,6 +61,8 @@ def _variants(
                 extra=facts.get("extra", True),
                 index=f"{table['index']}{variant}" if elsewhere else None,
                 pins=(*facts.get("pins", ()), *facts.get("nccl", "").split()),
+                constraints=tuple(table.get("companions", {}).get(series(str(release)), ())),
+                links=facts.get("links"),
                 broken_on=facts.get("broken_on"),
                 mb=facts["mb"],
                 note=facts.get("note", ""),

@@ -104,6 +104,10 @@ class FrameworkBuild:
     """Its variant is an extra that can be installed."""
     index: str | None
     pins: tuple[str, ...]
+    constraints: tuple[str, ...]
+    """The releases of other packages that were built for it."""
+    links: str | None
+    """A page of links to the wheels that no index has."""
     broken_on: int | None
     """The major compute capability on which it is known to fail."""
     mb: int

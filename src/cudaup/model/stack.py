@@ -65,6 +65,10 @@ class Framework:
     uses_toolkit: bool = False
     """Whether it loads the stack's toolkit and cuDNN, having no copy of its own."""
     download_mb: int = 0
+    constraints: tuple[str, ...] = ()
+    """The releases of other packages that were built for it, should anything ask for them."""
+    links: str | None = None
+    """A page of links to the wheels that no index has."""
 
 
 ComponentSource = Literal["nvidia", "distro", "bundle", "archive", "unpacked", "conda"]

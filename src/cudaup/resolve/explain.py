@@ -57,6 +57,8 @@ def _environment(context: ResolveContext, candidate: FrameworkCandidate) -> Fram
     wheels_mb = (
         _WHEELS_MB.get(own.release.version.major, 2700) if build.variant and own.cudnn else 0
     )
+    if build.framework == "torch" and build.version < version("1.13"):
+        wheels_mb = 0  # Its libraries are inside its own wheel.
     requirements = list(_requirements(candidate))
     nccl = context.catalog.components.nccl_wheel(build.framework, build.version)
     if nccl and build.variant is None:
@@ -75,6 +77,8 @@ def _environment(context: ResolveContext, candidate: FrameworkCandidate) -> Fram
         index=build.index,
         uses_toolkit=build.variant is None,
         download_mb=build.mb + wheels_mb,
+        constraints=build.constraints,
+        links=build.links,
     )
 
 
