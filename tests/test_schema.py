@@ -48,7 +48,7 @@ def test_it_builds_the_dataclasses():
             {"name": "a", "boot": {"size": 1, "knd": "ssd"}},
             "unknown key boot.knd. The nearest valid key is kind.",
         ),
-        ({"name": "a", "boot": {"size": "big"}}, 'boot.size should be a valid integer, not "big".'),
+        ({"name": "a", "boot": {"size": "big"}}, 'boot.size should be a whole number, not "big".'),
         ({"name": "a", "boot": {"size": -1}}, "in boot, the size is negative."),
     ],
 )

@@ -1,19 +1,34 @@
-"""The lock file. docs/lock.md gives the format."""
+"""Reading and writing the lock file. docs/lock.md gives the format."""
 
 import json
-import re
+import os
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 from cudaup.errors import BadInput
 from cudaup.model.lock import Entry, Lock, Pin
+from cudaup.schema import matching, require_format, validate
 
 FORMAT = 1
 MAX_BYTES = 4 << 20
 
 _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~:!=-]*"
-_PIN = re.compile(rf"{_WORD} {_WORD}( [0-9a-f]{{64}}| [0-9a-f]{{32}})+")
+_PIN = rf"\s*{_WORD}\s+{_WORD}(\s+([0-9a-f]{{64}}|[0-9a-f]{{32}}))+\s*"
+_ADVICE = "Restore it, or delete it and run `cudaup lock` again."
+
+
+@dataclass(frozen=True)
+class _Host:
+    kind: str
+    settings: dict[str, str]
+    pins: dict[str, list[Annotated[str, matching(_PIN, "a name, a version and hashes")]]]
+
+
+@dataclass(frozen=True)
+class _Document:
+    hosts: list[_Host]
 
 
 def text(lock: Lock) -> str:
@@ -30,38 +45,53 @@ def text(lock: Lock) -> str:
 
 @cache  # A fleet shares one.
 def read(name: str) -> Lock:
+    where = f"The lock file {name}"
+    document = validate(_Document, require_format(_load(name), FORMAT, where), where)
+    return Lock(tuple(map(_entry, document.hosts)), name)
+
+
+def check_replaceable(name: str) -> None:
+    """Refuse to overwrite anything but a lock file or an empty file."""
+    if not os.path.exists(name):
+        return
+    if os.path.isfile(name):
+        with suppress(BadInput):
+            if os.path.getsize(name) == 0 or read(os.path.abspath(name)):
+                return
+    raise BadInput(
+        f"{name} is not a lock file that this cudaup reads, so it is not overwritten. "
+        "Name another with -o, or delete it."
+    )
+
+
+def _load(name: str) -> object:
     try:
-        with Path(name).expanduser().open("rb") as file:
+        with open(os.path.expanduser(name), "rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(f"Cannot read the lock file {name}: {error.strerror}.") from None
+    except ValueError:
+        raise BadInput(f"cuda_lock={name!r} is not the name of a file.") from None
     if len(content) > MAX_BYTES:
         raise BadInput(f"{name} is larger than {MAX_BYTES >> 20} MB, so it is no lock file.")
     try:
-        document = json.loads(content)  # It takes UTF-8 and UTF-16, with or without a mark.
-        if document["format"] != FORMAT:
-            raise BadInput(
-                f"The lock file {name} has format {str(document['format'])[:20]}, and this cudaup "
-                f"reads format {FORMAT}. Upgrade cudaup."
-            )
-        return Lock(tuple(map(_entry, document["hosts"])))
+        return json.loads(content)  # It takes UTF-8 and UTF-16, with or without a mark.
     except json.JSONDecodeError as error:
         ended = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
         fault = "is cut off" if ended else f"is damaged at line {error.lineno}: {error.msg}"
-    except KeyError as error:
-        fault = f"has no {error}"
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except RecursionError:
+        fault = "is damaged: it is nested too deeply"
+    except ValueError as error:
         fault = f"is damaged: {error}"
-    raise BadInput(f"The lock file {name} {fault}. Restore it, or run `cudaup lock` again.")
+    raise BadInput(f"The lock file {name} {fault}. {_ADVICE}")
 
 
-def _entry(host: Any) -> Entry:
-    settings = {key: value.strip() for key, value in host["settings"].items()}
-    pins = {part: tuple(map(_pin, lines)) for part, lines in host["pins"].items()}
-    return Entry(host["kind"].strip(), settings, pins)
+def _entry(host: _Host) -> Entry:
+    settings = {key: value.strip() for key, value in host.settings.items()}
+    pins = {part: tuple(map(_pin, lines)) for part, lines in host.pins.items()}
+    return Entry(host.kind.strip(), settings, pins)
 
 
 def _pin(line: str) -> Pin:
-    if not _PIN.fullmatch(" ".join(words := line.split())):
-        raise ValueError(f"{line[:60]!r} is not a name, a version and hashes")
-    return Pin(words[0], words[1], tuple(words[2:]))
+    name, version, *hashes = line.split()
+    return Pin(name, version, tuple(hashes))

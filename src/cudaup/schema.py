@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
@@ -25,6 +25,8 @@ _EXPECTED = {
     "dict_type": "a table",
     "list_type": "a list",
     "tuple_type": "a list",
+    "bool_type": "true or false",
+    "int_type": "a whole number",
     "string_type": "text in quotes",
 }
 
@@ -61,11 +63,39 @@ def validate(kind: type[T], data: object, where: str) -> T:
     from pydantic import ValidationError  # Its import takes as long as all of `cudaup resolve`.
 
     try:
-        return cast(T, _adapter(cast(Any, kind)).validate_python([data])[0])
+        # As JSON, a strict check still makes tuples of lists, but no number or boolean of text.
+        document = json.dumps([data], default=str)
+        return cast(T, _adapter(cast(Any, kind)).validate_json(document, strict=True)[0])
+    except RecursionError:
+        raise BadInput(f"{where} is nested too deeply.") from None
     except ValidationError as invalid:
         # A misspelt key is also a missing one, and the spelling is what helps.
         error = min(invalid.errors(), key=lambda each: each["type"] != _UNKNOWN_KEY)
-        raise BadInput(f"{where}: {_describe(kind, error).rstrip('.')}.") from None
+        raise BadInput(f"{where}: {_describe(kind, data, error).rstrip('.')}.") from None
+
+
+def require_format(document: object, number: int, where: str) -> dict[str, Any]:
+    """Check that a document has `format` = `number`, and return the rest of it."""
+    if not isinstance(document, dict):
+        raise BadInput(f"{where}: the top level should be a table, not {_shown(document)}.")
+    rest = dict(document)
+    found = rest.pop("format", None)
+    if found is None:
+        raise BadInput(f"{where}: format is missing. It should be {number}.")
+    if type(found) is int and found > number:
+        raise BadInput(
+            f"{where} has format {found}, and this cudaup reads format {number}. Upgrade cudaup."
+        )
+    if found != number:
+        raise BadInput(f"{where}: format should be the number {number}, not {_shown(found)}.")
+    return rest
+
+
+def require_known(name: str, known: Collection[str], what: str, table: str) -> None:
+    """Raise ValueError, as for `__post_init__`, unless a name that refers to a table is in it."""
+    if name not in known:
+        meant = nearest(name, known)
+        raise ValueError(f"{what}, {name!r}, is not in {table}. The nearest is {meant}")
 
 
 @cache
@@ -76,12 +106,14 @@ def _adapter(kind: Any) -> "TypeAdapter[list[Any]]":
     return TypeAdapter(list[kind], config=ConfigDict(extra="forbid"))
 
 
-def _describe(kind: Any, error: "ErrorDetails") -> str:
-    location = [part for part in error["loc"][1:] if not _is_label(part)]
+def _describe(kind: Any, data: object, error: "ErrorDetails") -> str:
+    location = _locate(data, error)
     key = _dotted(location) or "the top level"
-    if error["type"] == _UNKNOWN_KEY:
+    if error["type"] == _UNKNOWN_KEY and location:
         meant = nearest(str(location[-1]), _keys_at(kind, location[:-1]))
         return f"unknown key {key}" + (f". The nearest valid key is {meant}" if meant else "")
+    if error["type"] == "json_invalid":
+        return "it is nested too deeply, or its text is not valid Unicode"
     if error["type"] == "missing":
         return f"{key} is missing"
     if error["type"] == "value_error":
@@ -90,12 +122,19 @@ def _describe(kind: Any, error: "ErrorDetails") -> str:
     expected = _EXPECTED.get(error["type"]) or re.sub(
         r"^Input should be |, unable.*", "", error["msg"]
     )
+    if error["loc"][-1] == "[key]":
+        return f"the key {key} should be {expected}"
     return f"{key} should be {expected}, not {_shown(error['input'])}"
 
 
-def _is_label(part: str | int) -> bool:
-    """Tell pydantic's names for a mapping's key or a union's member from the file's own keys."""
-    return bool(re.fullmatch(r"str|int|[\w-]*\[.*\]", str(part)))
+def _locate(data: Any, error: "ErrorDetails") -> Location:
+    """Find an error's place in the data, without the steps that pydantic adds for unions."""
+    location = []
+    for part in error["loc"][1:]:
+        with suppress(LookupError, TypeError):
+            data = data[part]
+            location.append(part)
+    return [*location, error["loc"][-1]] if error["type"] == "missing" else location
 
 
 def _dotted(location: Location) -> str:

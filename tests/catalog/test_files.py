@@ -3,14 +3,17 @@ import json
 
 import pytest
 from click.testing import CliRunner
+from driving import unwrapped
 
-from cudaup.catalog import read, tables
+from cudaup.catalog import files, formats, read
 from cudaup.cli import main
-from cudaup.errors import BadInput
+from cudaup.report.catalog import TOPICS
 
 
-@pytest.mark.parametrize("name", [*tables.TOPICS, "conda"])
-def test_every_file_has_a_source_and_a_date(name):
+@pytest.mark.parametrize("name", sorted(path.stem for path in files.BUNDLED.iterdir()))
+def test_every_bundled_file_meets_its_schema_and_is_dated(name):
+    formats.check(name, read(name), name)
+    formats.check_builds(name, read(name), name)
     assert read(name)["source"]
     assert isinstance(read(name)["date"], datetime.date)
 
@@ -32,36 +35,84 @@ def test_a_stale_refresh_does_not_hide_what_cudaup_has_learnt_since(folder, cata
     assert catalog.cudas[-1].branch == 620
 
 
-@pytest.mark.parametrize(
-    "text", ["[branch", "format = 2", "[branch]", "format = 1\n[branch]\n625 = {}"]
-)
-def test_a_bad_file_is_named(text, folder, catalog):
-    (folder / "drivers.toml").write_text(text)
-    with pytest.raises(BadInput, match=str(folder)):
-        assert catalog.branches
+def plan(*flags):
+    command = ["plan", "--gpu", "T4", "--os", "rocky-9", "--components", "nccl", *flags]
+    return CliRunner().invoke(main, command, catch_exceptions=False)
 
 
 @pytest.mark.parametrize(
-    ("name", "row"), [("gpus", 'models."7.5" = "T4"'), ("cudnn", 'since."9.2" = {}')]
+    ("name", "text", "words"),
+    [
+        ("drivers.toml", "[branch", "Cannot read"),
+        ("drivers.toml", "format = 2", "has format 2, and this cudaup reads format 1"),
+        ("drivers.toml", 'format = "1"', 'format should be the number 1, not "1"'),
+        ("drivers.toml", "[branch]", "format is missing"),
+        ("cuda.toml", "x = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("refreshed.json", "[" * 100_000, "nested too deeply"),
+        ("refreshed.json", '{"format": 1, "cdua": {}}', "The nearest valid key is cuda"),
+        (
+            "refreshed.json",
+            '{"format": 1, "cuda": {"release": {"13.9": {}}}}',
+            'under cuda: release."13.9".driver is missing',
+        ),
+        ("platform.toml", "format = 1", "Did you mean platforms.toml?"),
+    ],
+    ids=lambda value: value[:20],
 )
-def test_a_bad_row_is_named_by_the_command(name, row, folder):
+def test_a_bad_file_is_named(name, text, words, folder):
+    (folder / name).write_text(text)
+    ran = plan()
+    assert ran.exit_code == 2
+    assert str(folder / name) in ran.output and words in unwrapped(ran.output)
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "words"),
+    [
+        (
+            "platforms",
+            'platform."rhel-9".nvidia.driver = "515-570"',
+            "unknown key platform.rhel-9.nvidia.driver. The nearest valid key is drivers.",
+        ),
+        ("platforms", 'platform."mine-1".gcc = 12', "platform.mine-1.manager is missing"),
+        ("platforms", 'platform."rhel-9".nvidia.open = "no"', 'should be true or false, not "no"'),
+        ("platforms", 'platform."rhel-9".glibc = 2.3', "should be text in quotes, not 2.3"),
+        ("packages", 'keys = "x"', 'keys should be a table, not "x"'),
+        ("packages", 'platform."rhel-9".names = "rmp"', "The nearest is rpm"),
+        ("archives", "cuda = 5", "cuda should be a table, not 5"),
+        ("gpus", 'models."7.5" = "T4"', 'models."7.5" should be a list such as'),
+        ("cudnn", 'since."9.2" = {}', 'since."9.2".capability is missing'),
+        ("drivers", "branch.new = {}", "the key branch.new should be a whole number"),
+        ("components", 'component.nccl.mb = "big"', "component.nccl.mb should be a whole number"),
+        ("components", 'component.nccl.pin = "{verison}"', "no {placeholders} but version"),
+        ("components", 'component.nccl.builds."3.0".form = "conda"', "nearest valid key is from"),
+        ("components", "component.mine.distro = {}", "in component.mine.distro, title is missing"),
+        ("tensorflow", "[[release]]\nversion = 1", "release[0].version. The nearest valid key is"),
+        ("tensorflow", '[[release]]\nversions."3.12" = "3.0"\ncuda = "13.0"', "3.0 has no code"),
+    ],
+)
+def test_a_bad_row_gets_its_file_key_and_cause(name, row, words, folder):
     (folder / f"{name}.toml").write_text(f"format = 1\n{row}\n")
-    flags = ["--gpu", "T4", "--os", "debian-12", "--cuda", "12.6", "--cudnn", "9.3"]
-    ran = CliRunner().invoke(main, ["resolve", *flags], catch_exceptions=False)
-    assert ran.exit_code == 2 and str(folder) in ran.output
+    ran = plan("--tensorflow", "2.18")
+    assert ran.exit_code == 2
+    assert str(folder / f"{name}.toml") in ran.output and words in unwrapped(ran.output)
 
 
 def test_every_platform_has_package_names(catalog):
     assert {platform.key for platform in catalog.platforms} == set(read("packages")["platform"])
 
 
-@pytest.mark.parametrize("topic", ["", *tables.TOPICS])
-def test_each_table_fits_80_columns(topic):
-    result = CliRunner().invoke(main, ["catalog", *topic.split()])
-    lines = result.stdout.splitlines()
-    assert result.exit_code == 0
-    assert len(lines) > 5
-    assert max(map(len, lines)) <= 80
+@pytest.mark.parametrize("topic", ["", *TOPICS])
+def test_each_table_fits_the_terminal_and_loses_nothing(topic):
+    def printed(columns):
+        ran = CliRunner().invoke(main, ["catalog", *topic.split()], env={"COLUMNS": columns})
+        assert max(map(len, ran.stdout.splitlines())) <= int(columns or 80)
+        return ran.stdout
+
+    narrow, piped, wide = printed("50"), printed(None), printed("200")
+    assert narrow.count("\n") >= piped.count("\n") >= wide.count("\n") > 5
+    assert sorted("".join(narrow.split())) == sorted("".join(wide.split()))
+    assert "\x1b" not in piped
 
 
 def test_a_release_of_the_users_joins_the_bundled_ones(folder, catalog):

@@ -15,7 +15,8 @@ EVERY = instances.every(load())
 
 
 def run(command, instance, *flags, os="ubuntu-24.04"):
-    return CliRunner().invoke(main, [command, "--instance", instance, "--os", os, *flags])
+    default = () if "--os" in flags else ("--os", os)
+    return CliRunner().invoke(main, [command, "--instance", instance, *default, *flags])
 
 
 def commands(instance, os="ubuntu-24.04"):

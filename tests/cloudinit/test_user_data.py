@@ -88,7 +88,7 @@ def test_a_request_that_cannot_work_gives_no_user_data(status, flags):
     ],
 )
 def test_sources_as_people_type_them(typed, url, sha256):
-    assert source.parse(typed) == source.Source(url, sha256)
+    assert source.parse(typed) == source.Origin(url, sha256)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Reading lock files. format-1.lock is as that format's first release wrote it: never edit it."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -62,11 +63,15 @@ def test_a_file_cut_anywhere_says_so(tmp_path_factory, length):
             TEXT.replace('"format": 1', '"format": 2'),
             "has format 2, and this cudaup reads format 1",
         ),
-        (TEXT.replace('"pins"', '"pin"'), "has no 'pins'"),
+        (
+            TEXT.replace('"pins"', '"pin"'),
+            "unknown key hosts[0].pin. The nearest valid key is pins",
+        ),
+        (TEXT.replace('"format": 1', '"format": "1"'), 'format should be the number 1, not "1"'),
         (TEXT.replace('"hosts": [', '<<<<<<< HEAD\n"hosts": ['), "damaged at line 3"),
-        (TEXT.replace("numpy 1.26.4", "numpy $(reboot)"), "is not a name, a version and hashes"),
+        (TEXT.replace("numpy 1.26.4", "numpy $(reboot)"), "should be a name, a version and hashes"),
         (TEXT.replace('"2.15.1"', '"2.15; reboot"'), "The lock file is damaged"),
-        ("[]", "is damaged"),
+        ("[]", "should be a table, not a list"),
         ("[" * 100_000, "is damaged"),
         (" " * (5 << 20), "larger than 4 MB"),
     ],
@@ -96,3 +101,22 @@ def test_another_host_or_request_is_refused(flags, words):
 def test_the_settings_that_made_it_may_stay():
     flags = ("--tensorflow", "2.15", "--source", "conda", "--driver-source", "distro")
     assert plan(STORED, *MACHINE, *flags).output == plan(STORED, *MACHINE).output
+
+
+def test_a_lock_under_nobodys_home_is_a_missing_file():
+    ran = plan("~nobody-here/x", *MACHINE)
+    assert ran.exit_code == 2 and "No such file" in unwrapped(ran.output)
+
+
+def test_only_a_lock_or_an_empty_file_is_overwritten(tmp_path):
+    path = tmp_path / "uv.lock"
+    path.write_text("version = 1\n")
+    ran = CliRunner().invoke(main, ["lock", *MACHINE, "-o", str(path)])
+    assert ran.exit_code == 2 and "is not overwritten" in unwrapped(ran.output)
+    assert path.read_text() == "version = 1\n"
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(BadInput, match="is not overwritten"):
+        lockfile.check_replaceable(str(tmp_path / "pipe"))
+    (tmp_path / "empty").touch()
+    for replaceable in (STORED, tmp_path / "empty", tmp_path / "new"):
+        lockfile.check_replaceable(str(replaceable))

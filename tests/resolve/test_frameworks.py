@@ -25,7 +25,7 @@ def test_every_published_build_gets_its_cuda_and_cudnn(row, host, ask):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "installed", "wish", "version", "variant", "own_index"),
+    ("gpu", "installed", "constraint", "version", "variant", "own_index"),
     [
         ("GTX 1080 Ti", None, "2.8.0", "2.8.0", "cu126", True),
         ("V100", None, "2.8.0", "2.8.0", "cu128", False),
@@ -42,10 +42,10 @@ def test_every_published_build_gets_its_cuda_and_cudnn(row, host, ask):
     ],
 )
 def test_torch_build_suits_gpu_and_driver(
-    gpu, installed, wish, version, variant, own_index, host, ask
+    gpu, installed, constraint, version, variant, own_index, host, ask
 ):
     stack = ask(
-        host(gpu, "ubuntu-20.04" if gpu == "K80" else "ubuntu-22.04", installed), torch=wish
+        host(gpu, "ubuntu-20.04" if gpu == "K80" else "ubuntu-22.04", installed), torch=constraint
     )
     (torch,) = stack.frameworks
     assert (torch.version, torch.variant) == (version, variant)
@@ -141,20 +141,20 @@ def test_cuda_jl_follows_the_gpu(gpu, package, cuda, host, ask):
     assert (julia.requirements, julia.cuda) == (("julia=1.12.5", package), cuda)
 
 
-@pytest.mark.parametrize("wish", ["2.14", "==2.15.0"])
-def test_an_extra_that_cannot_be_installed_is_spelt_out(wish, host, ask):
-    (tensorflow,) = ask(host(), tensorflow=wish, cuda_prefix="/gpu").frameworks
+@pytest.mark.parametrize("constraint", ["2.14", "==2.15.0"])
+def test_an_extra_that_cannot_be_installed_is_spelt_out(constraint, host, ask):
+    (tensorflow,) = ask(host(), tensorflow=constraint, cuda_prefix="/gpu").frameworks
     assert "and-cuda" not in tensorflow.requirements[0]
     assert any(each.startswith("nvidia-cudnn") for each in tensorflow.requirements)
     assert not tensorflow.uses_toolkit
 
 
 @pytest.mark.parametrize(
-    ("wish", "pin"),
+    ("constraint", "pin"),
     [("1.15", "protobuf<3.21"), ("2.10", "numpy<2"), ("2.14.0", "numpy<2"), ("2.20", "numpy<2.6")],
 )
-def test_repairs_are_part_of_the_requirements(wish, pin, host, ask):
-    assert pin in ask(host(), tensorflow=wish).frameworks[0].requirements
+def test_fixes_are_part_of_the_requirements(constraint, pin, host, ask):
+    assert pin in ask(host(), tensorflow=constraint).frameworks[0].requirements
 
 
 def test_python_is_the_hosts_if_it_fits_and_else_a_settled_one(host, ask):

@@ -1,15 +1,15 @@
 """What the vendors say. Each file is read when it is first needed."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from cudaup.catalog.archives import Archives
 from cudaup.catalog.builds import builds
 from cudaup.catalog.components import Components
-from cudaup.catalog.files import Table, read, user_folder
+from cudaup.catalog.files import Table, check_file_names, read
 from cudaup.catalog.gpus import Gpus
 from cudaup.catalog.rows import (
     Branch,
@@ -22,17 +22,21 @@ from cudaup.catalog.rows import (
     Span,
     version,
 )
-from cudaup.errors import BadInput
 from cudaup.model.machine import Gpu, Module, Os
+from cudaup.model.request import FRAMEWORKS
+from cudaup.schema import validate
+
+if TYPE_CHECKING:
+    from cudaup.catalog.packages import Packages
 
 __all__ = ["Catalog", "Platform", "load", "read"]
 
-FRAMEWORKS = ("tensorflow", "torch", "jax", "julia")
 _LIBRARIES = "cublas,cudart,cufft,cupti,curand,cusolver,cusparse,nvcc,nvrtc"
 
 
 @cache
 def load() -> "Catalog":
+    check_file_names()
     return Catalog(read)
 
 
@@ -44,7 +48,7 @@ class Catalog:
         self.cudnn_builds = cache(self._cudnn_builds)
 
     def versions(self, key: str) -> Iterable[str]:
-        """The known values of a setting that takes a version."""
+        """List the known versions of a framework, "cuda", "cudnn" or "python"."""
         if key in FRAMEWORKS:
             return list(dict.fromkeys(str(build.version) for build in self.builds(key)))
         if key == "cudnn":
@@ -60,14 +64,12 @@ class Catalog:
         return [str(cuda.version) for cuda in self.cudas] if key == "cuda" else []
 
     def _builds(self, framework: str) -> tuple[FrameworkBuild, ...]:
-        """Newest first."""
-        with self.rows(framework) as table:
-            return builds(framework, table)
+        """List a framework's builds, newest first."""
+        return builds(framework, self.table(framework))
 
     @cached_property
     def gpus(self) -> Gpus:
-        with self.rows("gpus") as table:
-            return Gpus(table)
+        return Gpus(self.table("gpus"))
 
     def gpu(self, text: str) -> Gpu:
         return self.gpus.find(text)
@@ -77,18 +79,18 @@ class Catalog:
 
     @cached_property
     def cudas(self) -> tuple[Cuda, ...]:
-        """Oldest first."""
-        with self.rows("cuda") as table:
-            rows = table["release"]
-            return tuple(_cuda(name, rows[name], table) for name in sorted(rows, key=version))
+        """The releases of CUDA, oldest first."""
+        table = self.table("cuda")
+        rows = table["release"]
+        return tuple(_cuda(name, rows[name], table) for name in sorted(rows, key=version))
 
     def _cudnn(self, build: Version) -> Cudnn:
-        with self.rows("cudnn") as table:
-            since = table["since"]
-            row = since[max((s for s in since if version(s) <= build), key=version, default="5.1")]
-            drivers = tuple((int(major), floor) for major, floor in row.get("driver", {}).items())
-            glibc = version(row.get("glibc", "2.17"))
-            return Cudnn(build, Span.parse(row["capability"]), glibc, drivers)
+        table = self.table("cudnn")
+        since = table["since"]
+        row = since[max((s for s in since if version(s) <= build), key=version, default="5.1")]
+        drivers = tuple((int(major), floor) for major, floor in row.get("driver", {}).items())
+        glibc = version(row.get("glibc", "2.17"))
+        return Cudnn(build, Span.parse(row["capability"]), glibc, drivers)
 
     @cached_property
     def archives(self) -> Archives:
@@ -98,6 +100,16 @@ class Catalog:
     def components(self) -> Components:
         return Components(self.table("components"), [cuda.version for cuda in self.cudas])
 
+    @cached_property
+    def packages(self) -> "Packages":
+        from cudaup.catalog.packages import Packages  # The resolver has no use for it.
+
+        return validate(Packages, self.table("packages"), "packages.toml")
+
+    def distro_driver_versions(self, platform: str) -> tuple[str, ...]:
+        """List the exact drivers that a distro's own indexes are known to hold."""
+        return tuple(self.table("drivers")["packaged"].get(platform, ()))
+
     def provenance(self, topic: str) -> Provenance:
         table = self.table(topic)
         return Provenance(table["source"], str(table["date"]))
@@ -105,7 +117,7 @@ class Catalog:
     @property
     def conda_compilers(self) -> tuple[int, ...]:
         """The majors of GCC that conda-forge has."""
-        return tuple(map(int, self.table("conda")["gcc"]))
+        return tuple(self.table("conda")["gcc"])
 
     @property
     def open_for_all_from(self) -> int:
@@ -113,7 +125,7 @@ class Catalog:
         return int(self.table("drivers")["open_for_all_from"])
 
     def _cudnn_builds(self, source: str, cuda: Version, arch: str) -> list[Version]:
-        """The cuDNN builds that a source has for a CUDA release; for "nvidia", on any platform."""
+        """List a source's cuDNN builds for a CUDA release; for "nvidia", on any platform."""
         rows = {
             "nvidia": self.table("cudnn")["nvidia"],
             "wheels": self.table("cudnn")["wheels"],
@@ -126,24 +138,24 @@ class Catalog:
         return sorted({build for build in map(version, names) if build >= oldest})
 
     def pythons(self, arch: str) -> list[str]:
-        """The Pythons that conda-forge has, oldest first."""
+        """List the Pythons that conda-forge has, oldest first."""
         span = Span.parse(self.table("conda")["python"][arch])
         return [name for name in (f"3.{minor}" for minor in range(6, 30)) if name in span]
 
     @cached_property
     def branches(self) -> tuple[Branch, ...]:
-        """Oldest first."""
-        with self.rows("drivers") as table:
-            rows = table["branch"]
-            return tuple(_branch(int(name), rows[name], table) for name in sorted(rows, key=int))
+        """The driver's branches, oldest first."""
+        table = self.table("drivers")
+        rows = table["branch"]
+        return tuple(_branch(int(name), rows[name], table) for name in sorted(rows, key=int))
 
     @cached_property
     def platforms(self) -> tuple[Platform, ...]:
-        with self.rows("platforms") as table:
-            return tuple(_platform(key, row) for key, row in table["platform"].items())
+        table = self.table("platforms")
+        return tuple(_platform(key, row) for key, row in table["platform"].items())
 
     def platform(self, os: Os) -> Platform | None:
-        """The row for a distro, or for the one that it is derived from."""
+        """Find the row for a distro, or for the one that it is derived from."""
         for name in (os.id, *os.like):
             for platform in self.platforms:
                 # Mint and its like number their releases themselves, but give their base's name.
@@ -154,16 +166,6 @@ class Catalog:
                 if same and name in platform.ids:
                     return platform
         return None
-
-    @contextmanager
-    def rows(self, name: str) -> Iterator[Table]:
-        """The bundled rows are tested, so a row that cannot be used is one of the user's."""
-        try:
-            yield self.table(name)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise BadInput(
-                f"A row that {user_folder()} adds to the catalog's {name} is bad: {error!r}."
-            ) from None
 
 
 def _cuda(name: str, row: Table, table: Table) -> Cuda:
@@ -182,7 +184,7 @@ def _branch(number: int, row: Table, table: Table) -> Branch:
     if number <= table["proprietary_until"]:
         modules.insert(number >= table["open_by_default_from"], "proprietary")
     until = row.get("until", "")
-    supported = until >= f"{table['date']:%Y-%m}"
+    supported = until >= str(table["date"])[:7]
     return Branch(number, row["kind"], row["newest"], until, supported, tuple(modules))
 
 

@@ -9,7 +9,7 @@ from cudaup.catalog.rows import CompiledArchs, FrameworkBuild, Span, series, ver
 
 
 def builds(framework: str, table: Table) -> tuple[FrameworkBuild, ...]:
-    """Newest first; the variants of a release keep the order of the file."""
+    """List the builds, newest first. The variants of a release keep the order of the file."""
     rows = releases(table)
     return tuple(
         build
@@ -19,6 +19,7 @@ def builds(framework: str, table: Table) -> tuple[FrameworkBuild, ...]:
 
 
 def releases(table: Table) -> dict[Version, Table]:
+    """Give each release its row, including those that a refresh found."""
     rows = {
         version(release): {**table.get("every", {}), **row, "python": pythons}
         for row in table["release"]
@@ -28,7 +29,7 @@ def releases(table: Table) -> dict[Version, Table]:
     # What a refresh found counts only until the bundled catalog knows the release itself.
     found = {version(name): facts for name, facts in table.get("found", {}).items()}
     for release in sorted(found.keys() - rows.keys()):
-        before = max(known for known in rows if known < release)
+        before = max((known for known in rows if known < release), default=min(rows))
         new_series = before.release[:2] != release.release[:2]
         inherited = {**rows[before], "assumed": True, "note": ""} if new_series else rows[before]
         rows[release] = {**inherited, **found[release]}
@@ -41,6 +42,9 @@ def _variants(
     variants: dict[str | None, Table] = {None: {}} if "cuda" in row else {}
     for variant, own in {**variants, **row.get("builds", {})}.items():
         facts = {**row, **table.get("variant", {}).get(own.get("like", variant), {}), **own}
+        for key in ("cuda", "code", "mb"):
+            if key not in facts:
+                raise ValueError(f"release {release} has no {key}, in its row or in a variant")
         for arch, code in (("x86_64", facts["code"]), ("aarch64", facts.get("arm"))):
             if not code:
                 continue
@@ -71,7 +75,7 @@ def _variants(
 
 
 def _cudnn(facts: Table) -> Span:
-    """A build loads any later cuDNN of the same major version, unless it says otherwise."""
+    """Find the cuDNNs that a build loads: by default, any later one of the same major version."""
     if not (oldest := facts.get("cudnn")):
         return Span()
     newest = oldest if facts.get("fixed") else facts.get("newest_cudnn", oldest.split(".")[0])

@@ -46,7 +46,7 @@ class Components:
     def compat_branches(self, cuda: Version) -> list[int]:
         """List the older driver branches that a release's compatibility driver runs on."""
         rows = self._table["component"]["compat"]["drivers"]
-        return [int(branch) for span in rows if cuda in Span.parse(span) for branch in rows[span]]
+        return [branch for span in rows if cuda in Span.parse(span) for branch in rows[span]]
 
     def repository(self, name: str) -> AptRepository:
         row = self._table["repository"][name]
@@ -56,7 +56,7 @@ class Components:
         """Find the NCCL that a release needs beside a toolkit, if it has none compiled in."""
         row = self._table.get(framework, {}).get("nccl")
         if row and release >= version(row["since"]):
-            return NcclWheel(row["wheel"], int(row["mb"]))
+            return NcclWheel(row["wheel"], row["mb"])
         return None
 
     def _builds(self, name: str) -> tuple[Component, ...]:

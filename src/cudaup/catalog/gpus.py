@@ -61,6 +61,10 @@ class Gpus:
         name = row["name"] if gpu.known else "unknown"
         return Architecture(name, Span.parse(row["drivers"]), row.get("module"), cuda)
 
+    def _with_id(self, model: Gpu) -> str:
+        ids = self.models[model]
+        return f"{model.name} (10de:{ids[0]})" if ids else model.name
+
     def _by_capability(self, text: str, capability: Version) -> Gpu:
         known = sorted({version(c) for c in self._table["ids"].values()})
         if capability not in known and capability < known[-1]:
@@ -80,7 +84,7 @@ class Gpus:
         if len({model.capability for model in matches}) == 1:
             return matches[0]
         if matches:
-            listed = " or ".join(f"{m.name} (10de:{self.models[m][0]})" for m in matches)
+            listed = " or ".join(map(self._with_id, matches))
             raise BadInput(f"{text!r} could be {listed}. Give the full name or the PCI id.")
         names = {keys[model]: model.name for model in keys}
         nearest = [names[near] for near in difflib.get_close_matches(key, names, 4, cutoff=0)]

@@ -4,7 +4,6 @@ import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 from cudaup.catalog import Catalog, Platform
@@ -31,13 +30,12 @@ class Instance:
 
 
 def every(catalog: Catalog) -> list[Instance]:
-    with catalog.rows("instances") as table:
-        return [
-            instance
-            for cloud, families in table["cloud"].items()
-            for name, row in families.items()
-            for instance in _family(cloud, name, **row)
-        ]
+    return [
+        instance
+        for cloud, families in catalog.table("instances")["cloud"].items()
+        for name, row in families.items()
+        for instance in _family(cloud, name, **row)
+    ]
 
 
 def find(catalog: Catalog, text: str) -> Instance:
@@ -74,15 +72,6 @@ def is_slice(catalog: Catalog, device: str, subsystem: str) -> bool:
     return any(span[:4] <= subsystem <= span[-4:] for span in spans)
 
 
-def rows(catalog: Catalog) -> list[dict[str, str]]:
-    """For people to read: one row for each run of types that are alike."""
-    runs = groupby(every(catalog), lambda instance: (instance.cloud, _summary(instance)))
-    return [
-        {"cloud": cloud, "GPUs": summary, "types": ", ".join(each.type for each in run)}
-        for (cloud, summary), run in runs
-    ]
-
-
 def _family(
     cloud: str, name: str, /, sizes: str, nvswitch: bool = False, **row: Any
 ) -> Iterator[Instance]:
@@ -91,19 +80,6 @@ def _family(
         count = int(number or 1)
         switched = nvswitch and count > 1
         yield Instance(cloud, name.replace("{}", size), count, nvswitch=switched, **row)
-
-
-def _summary(instance: Instance) -> str:
-    if instance.attached:
-        return f"--gpu {instance.attached.replace(' ', '|')}"
-    notes = {
-        "Arm": instance.arch == "aarch64",
-        "NVSwitch": instance.nvswitch,
-        "vGPU": instance.vgpu,
-        "AMD": bool(instance.amd),
-    }
-    gpus = f"{instance.count} x {instance.gpu or instance.amd}"
-    return ", ".join([gpus, *(note for note in notes if notes[note])])
 
 
 def _key(name: str) -> str:

@@ -12,7 +12,7 @@ from tempfile import NamedTemporaryFile
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from cudaup.catalog import Catalog, files, tables
+from cudaup.catalog import Catalog, files
 from cudaup.catalog.builds import releases
 from cudaup.catalog.files import Table
 from cudaup.catalog.remote import Web, Wheel, default_index
@@ -30,12 +30,12 @@ _CUDNN_WHEEL = r"nvidia-cudnn-cu\d+"
 
 
 def refresh(topic: str | None, *, index: str | None, mirror: str | None) -> list[str]:
-    """Returns what changed. The catalog gets all of it or, on any failure, none."""
+    """Look for new releases and list them. The catalog gets all or, on any failure, none."""
     if topic not in (None, *_TOPICS):
         raise BadInput(f"A refresh looks for {', '.join(_TOPICS)}; {topic} come with cudaup.")
     found = files.refreshed()
     catalog, web = Catalog(partial(files.layered, found=found)), Web()
-    base = (mirror or catalog.table("packages")["base_url"]).rstrip("/")
+    base = (mirror or catalog.packages.base_url).rstrip("/")
     findings: list[Finding] = []
     try:
         for name in (topic,) if topic else _TOPICS:
@@ -46,9 +46,8 @@ def refresh(topic: str | None, *, index: str | None, mirror: str | None) -> list
                 findings += (_cuda if name == "cuda" else _cudnn)(catalog, web, base)
         for _, addition in findings:
             found = files.merge(found, addition)
-        trial = Catalog(partial(files.layered, found=found))
-        for name in _TOPICS:
-            tables.rows(trial, name)
+        for name in found:
+            files.layered(name, found)  # It checks the additions against the schema.
     except CudaupError as error:
         raise CudaupError(f"{error} The catalog is as it was.") from None
     except (AttributeError, LookupError, TypeError, ValueError, zipfile.BadZipFile) as error:
@@ -103,7 +102,7 @@ def _framework(catalog: Catalog, web: Web, index: str, name: str) -> Iterator[Fi
 
 
 def _is_new(release: Version, known: list[Version]) -> bool:
-    """The catalog leaves some old releases out on purpose, so only later patches count."""
+    """Tell whether a release follows the known ones. Some old ones are left out on purpose."""
     patches = [each for each in known if each.release[:2] == release.release[:2]]
     return release > max(patches or known)
 
@@ -126,7 +125,7 @@ def _glibc(wheels: list[Wheel]) -> Table:
 
 
 def _libraries(name: str, last: Table, needs: dict[str, list[Requirement]]) -> Table:
-    """A release's row, from the NVIDIA wheels that it asks for."""
+    """Make a release's row, from the NVIDIA wheels that it asks for."""
     builds = {}
     for variant, requirements in needs.items():
         cuda, fixed = _oldest(requirements, _CUDA_WHEEL)
@@ -144,7 +143,7 @@ def _libraries(name: str, last: Table, needs: dict[str, list[Requirement]]) -> T
 
 
 def _oldest(requirements: list[Requirement], project: str) -> tuple[str, bool]:
-    """The oldest version that is allowed, and whether it is the only one."""
+    """Find the oldest version that is allowed, and whether it is the only one."""
     parts = [
         part
         for requirement in requirements
@@ -156,7 +155,7 @@ def _oldest(requirements: list[Requirement], project: str) -> tuple[str, bool]:
 
 
 def _manifests(web: Web, base: str, product: str, newest: Version) -> Iterator[tuple[str, Table]]:
-    """The last manifest of each minor release after `newest`."""
+    """Fetch the last manifest of each minor release after `newest`."""
     folder = f"{base}/{product}/redist/"
     names = re.findall(r"redistrib_(\d+\.\d+\.\d+)\.json", web.get(folder).text)
     if not names:
@@ -214,7 +213,7 @@ def _cudnn(catalog: Catalog, web: Web, base: str) -> Iterator[Finding]:
 
 
 def _line(product: str, file: Table) -> str:
-    """A line of archives.toml. It ends up in commands that run as root, so its form is checked."""
+    """Make a line of archives.toml. It ends up in commands run as root, so its form is checked."""
     megabytes = max(1, round(int(file["size"]) / 1e6))
     line = f"{file['sha256']} {megabytes} {product}/redist/{file['relative_path']}"
     if not re.fullmatch(r"[0-9a-f]{64} \d+ \w+(/\w[\w.+-]*)+", line, re.ASCII):

@@ -55,7 +55,7 @@ class Web:
         return response
 
     def wheels(self, index: str, project: str) -> Iterator[Wheel]:
-        """The wheels of a project's final releases, leaving out yanked ones."""
+        """List the wheels of a project's final releases, leaving out yanked ones."""
         url = f"{index.rstrip('/')}/{project}/"
         for file in self.get(url, Accept="application/vnd.pypi.simple.v1+json").json()["files"]:
             try:
@@ -66,7 +66,7 @@ class Web:
                 yield Wheel(release, tags, urljoin(url, file["url"]))
 
     def requirements(self, wheel: Wheel) -> list[Requirement]:
-        """Read out of the wheel by ranges: the whole of it is hundreds of megabytes."""
+        """Read a wheel's requirements by HTTP ranges: the whole of it is hundreds of megabytes."""
         with zipfile.ZipFile(io.BufferedReader(_Remote(self, wheel.url), 1 << 18)) as archive:
             (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", n))
             metadata = email.message_from_bytes(archive.read(name))
@@ -99,7 +99,7 @@ class _Remote(io.RawIOBase):
 
 
 def conda_forge() -> str:
-    """Its URL, with a closing slash."""
+    """Return conda-forge's URL, with a closing slash."""
     from rattler import Channel
 
     alias = os.environ.get("CONDA_CHANNEL_ALIAS", "").rstrip("/")
@@ -107,7 +107,7 @@ def conda_forge() -> str:
 
 
 def default_index() -> str:
-    """The index that the user has set, else the usual one, which uv's help names."""
+    """Return the index that the user has set, else the usual one, which uv's help names."""
     variables = filter(None, map(os.environ.get, _INDEX_VARIABLES))
     return (
         next(variables, None)

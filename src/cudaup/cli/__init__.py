@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
-from cudaup.cli.options import as_flags
-from cudaup.errors import CudaupError
+from cudaup.cli.arguments import as_flags, refuse_repeats
+from cudaup.errors import Conflict, CudaupError
 from cudaup.lines import wrap
+from cudaup.spelling import nearest
 
 COMMANDS = (
     *("resolve", "plan", "apply", "verify", "diagnose", "rollback", "remove"),
     *("lock", "cloud-init", "catalog"),
 )
+ALIASES = {"install": "apply", "uninstall": "remove", "doctor": "diagnose"}
 
 
 class _Commands(click.Group):
@@ -29,11 +31,28 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"cudaup.cli.{name}"), name)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        match args:
+            case ["help", *rest]:
+                args = [*rest[:1], "--help"]
+            case ["version"]:
+                args = ["--version"]
+        return super().parse_args(ctx, args)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        name, command, words = super().resolve_command(ctx, args)
-        return name, command, list(as_flags(words, command)) if command else words
+        typed, *words = args
+        name = ALIASES.get(typed, typed)
+        command = self.get_command(ctx, name)
+        if ctx.resilient_parsing:  # A shell is completing the line, which may be half typed.
+            return name, command, words
+        if command is None:
+            meant = nearest(typed.lower(), [*COMMANDS, *ALIASES]) or ""
+            ctx.fail(f"No such command {typed!r}. The nearest is {ALIASES.get(meant, meant)}.")
+        words = as_flags(words, command)
+        refuse_repeats(words, command)
+        return name, command, words
 
     def invoke(self, ctx: click.Context) -> Any:
         as_json = "--json" in ctx.args
@@ -42,7 +61,8 @@ class _Commands(click.Group):
         except CudaupError as error:
             click.echo("\n".join(wrap("", f"Error: {error}")), err=True)
             if as_json:
-                click.echo(json.dumps({"ok": False, "error": str(error)}))
+                details = error.as_json() if isinstance(error, Conflict) else {}
+                click.echo(json.dumps({"ok": False, "error": str(error), **details}))
             ctx.exit(error.exit_status)
 
 

@@ -1,21 +1,19 @@
 """`cudaup catalog`"""
 
 import json
-from collections.abc import Iterator
 
 import click
 
-from cudaup import catalog as facts
-from cudaup.catalog import instances, tables
+from cudaup.catalog import load
 from cudaup.cli import options
 from cudaup.errors import BadInput
-from cudaup.lines import wrap
+from cudaup.report import catalog as report
 
 
 @click.command()
 @click.argument(
     "topic",
-    type=click.Choice([*tables.TOPICS, "instances"], case_sensitive=False),
+    type=click.Choice(report.TOPICS, case_sensitive=False),
     required=False,
     metavar="[TOPIC]",
 )
@@ -48,15 +46,8 @@ def catalog(
     elif index or mirror:
         raise BadInput("--index and --mirror go with --refresh.")
     else:
-        known = facts.load()
-        rows = instances.rows(known) if topic == "instances" else tables.rows(known, topic)
-        click.echo(json.dumps(rows, indent=2) if as_json else "\n".join(_lines(rows)))
-
-
-def _lines(rows: list[dict[str, str]]) -> Iterator[str]:
-    """Columns as wide as they need to be, but for the last, which wraps."""
-    table = [list(rows[0]), *(list(row.values()) for row in rows)]
-    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
-    for *cells, last in table:
-        lead = "".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=False))
-        yield from wrap(lead, last or "-")
+        rows = report.rows(load(), topic)
+        if as_json:
+            click.echo(json.dumps(rows, indent=2))
+        else:
+            report.print_table(rows)

@@ -42,6 +42,8 @@ def lock(inventory: str, output: str, **flags: Any) -> None:
     """
     if not Path(output).parent.is_dir():
         raise BadInput(f"There is no folder {Path(output).parent} to write to.")
+    if output != "-":
+        lockfile.check_replaceable(output)
     known, surveyed = catalog.load(), _surveys(inventory, flags)
     from cudaup import locking  # Only now: reaching hosts has to come before importing ssl.
 

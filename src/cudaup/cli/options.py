@@ -1,8 +1,7 @@
 """The flags that several commands share."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,7 +32,7 @@ python_flag = click.option(
 
 
 def setting_flags(keys: Iterable[str] = settings.KEYS) -> Callable[[Command], Command]:
-    """A flag for each setting, named without `cuda_` and passed under the setting's key."""
+    """Add a flag for each setting, named without `cuda_` and passed under the setting's key."""
 
     def decorate(command: Command) -> Command:
         for key in reversed(list(keys)):
@@ -53,26 +52,8 @@ def setting_flags(keys: Iterable[str] = settings.KEYS) -> Callable[[Command], Co
     return decorate
 
 
-def as_flags(words: list[str], command: click.Command) -> Iterator[str]:
-    """Settings may be typed as for pyinfra, which is how messages and ways out spell them."""
-    options = [each for each in command.params if isinstance(each, click.Option)]
-    take_values = {flag for option in options if not option.is_flag for flag in option.opts}
-    keys = {option.name for option in options} & set(settings.KEYS)
-    rest = iter(words)
-    for word in rest:
-        key, equals, value = word.removeprefix("--").partition("=")
-        if (key := key.replace("-", "_")) == "cuda_reboot" and equals:
-            word = "--reboot" if Boolean().parse(key, value, load()) else "--no-reboot"
-        elif key in keys and (equals or word.startswith("--")):
-            word = _flag(key) + equals + value
-        if word != "--data":
-            yield word
-        if word == "--" or word in take_values:
-            yield from rest if word == "--" else islice(rest, 1)
-
-
 def machine_flags(command: Command) -> Command:
-    """Flags that describe a machine in place of a real one. `described` reads them."""
+    """Add the flags that describe a machine in place of a real one. `described` reads them."""
     for key, (metavar, text) in reversed(_MACHINE.items()):
         option = click.option(_flag(key), metavar=metavar, help=text, shell_complete=_complete)
         command = option(command)
@@ -80,7 +61,7 @@ def machine_flags(command: Command) -> Command:
 
 
 def described(flags: Mapping[str, Any], catalog: Catalog) -> Machine | None:
-    """The machine that a command's flags describe, or None if they leave it to a real one."""
+    """Build the machine that a command's flags describe; None if they leave it to a real one."""
     words = {key: flags[key] for key in _MACHINE if flags[key] is not None}
     if not words:
         return None
@@ -94,7 +75,7 @@ def described(flags: Mapping[str, Any], catalog: Catalog) -> Machine | None:
 
 
 def given(flags: Mapping[str, Any], *, local: bool = True) -> dict[str, Any]:
-    """The settings that were passed. On this machine a prefix may be a relative path."""
+    """Pick out the settings that were passed. On this machine a prefix may be a relative path."""
     data = {key: value for key, value in flags.items() if value is not None and key not in _MACHINE}
     prefix = data.get("cuda_prefix")
     if local and prefix and not prefix.startswith("~"):
@@ -103,7 +84,7 @@ def given(flags: Mapping[str, Any], *, local: bool = True) -> dict[str, Any]:
 
 
 def on_this_machine(pythons: Iterable[str]) -> tuple[str, ...]:
-    """Absolute, but not resolved: a venv's python is a link out of the venv."""
+    """Make paths absolute, but do not resolve them: a venv's python is a link out of the venv."""
     return tuple(
         os.path.abspath(os.path.expanduser(path)) if "/" in path else path for path in pythons
     )
@@ -122,7 +103,7 @@ def _complete(_: click.Context, option: click.Parameter, typed: str) -> list["Co
 
 
 def _values(key: str, catalog: Catalog) -> Iterable[str]:
-    """Each is one word to a shell: GPUs have hyphens for spaces, and bash splits at a colon."""
+    """List a flag's values. Instance types go without their cloud, as bash splits at a colon."""
     from cudaup.catalog import instances
 
     match key:
@@ -138,4 +119,4 @@ def _values(key: str, catalog: Catalog) -> Iterable[str]:
 
 
 def _flag(key: str) -> str:
-    return "--" + key.removeprefix("cuda_").replace("_", "-")
+    return "--" + key.replace("_", "-")

@@ -12,7 +12,7 @@ from rattler import Channel
 
 from cudaup import lockfile
 from cudaup.catalog import Catalog
-from cudaup.cloudinit.source import Source
+from cudaup.cloudinit.source import Origin
 from cudaup.errors import BadInput
 from cudaup.model.lock import Lock
 
@@ -31,22 +31,22 @@ write_files:
 
 
 def user_data(
-    source: Source,
+    origin: Origin,
     flags: Sequence[str],
     catalog: Catalog,
     *,
     reboot: bool = True,
     lock: Lock | None = None,
 ) -> str:
-    """`flags` are those of `cudaup apply`. The lock travels along."""
-    builds = catalog.table("packages")["micromamba"]
+    """Write the cloud-config that runs `cudaup apply` with `flags`. It includes the lock."""
+    builds = catalog.packages.micromamba
     wanted = {
-        "from": source.url,
-        "sha256": source.sha256,
+        "from": origin.url,
+        "sha256": origin.sha256,
         "flags": [*flags, *([f"--lock={FOLDER}/cudaup.lock"] if lock else [])],
         "reboot": reboot,
         "channel": Channel("conda-forge").base_url,
-        "micromamba": {arch: [build["path"], build["sha256"]] for arch, build in builds.items()},
+        "micromamba": {arch: [build.path, build.sha256] for arch, build in builds.items()},
     }
     remote = files("cudaup.remote")
     # As JSON a setting is one line of ASCII, which neither YAML nor a shell can take for more.
@@ -59,11 +59,13 @@ def user_data(
     if lock:
         text += _file(f"{FOLDER}/cudaup.lock", _public(lock), packed=True)
     if len(text) > MAX_BYTES:
-        raise BadInput(
-            f"The user-data would be {len(text):,} bytes, and EC2 allows {MAX_BYTES:,}."
-            + " The lock file does not fit, even gzipped. Lock one kind of host and one framework, "
-            "or start the VM bare and run `cudaup apply --lock` over SSH." * bool(lock)
-        )
+        message = f"The user-data would be {len(text):,} bytes, and EC2 allows {MAX_BYTES:,}."
+        if lock:
+            message += (
+                " The lock file does not fit, even gzipped. Lock one kind of host and one "
+                "framework, or start the VM bare and run `cudaup apply --lock` over SSH."
+            )
+        raise BadInput(message)
     return text
 
 

@@ -21,12 +21,12 @@ _FORMS = (
 
 
 @dataclass(frozen=True)
-class Source:
+class Origin:
     url: str
     sha256: str | None = None
 
 
-def parse(text: str) -> Source:
+def parse(text: str) -> Origin:
     text = text.strip().strip("'\"")
     if len(text) > MAX_LENGTH:
         raise BadInput(f"--from is longer than {MAX_LENGTH} characters.")
@@ -54,7 +54,7 @@ def parse(text: str) -> Source:
             raise BadInput("A git URL takes nothing after #. Pin it with @COMMIT.")
         if transport == "http" and not re.search(r"@[0-9a-f]{40}$", path):
             raise BadInput("Over plain http, end the git URL with @ and a whole commit id.")
-        return Source(f"git+{address}")
+        return Origin(f"git+{address}")
 
     if _project(path) != "cudaup":
         raise BadInput(_FORMS)
@@ -62,7 +62,7 @@ def parse(text: str) -> Source:
         raise BadInput("After the # in --from come sha256= and 64 hexadecimal digits.")
     if transport == "http" and not fragment:
         raise BadInput("Over plain http, end the URL with #sha256= and what sha256sum prints.")
-    return Source(address, fragment and fragment[-64:].lower())
+    return Origin(address, fragment and fragment[-64:].lower())
 
 
 def _project(path: str) -> str | None:

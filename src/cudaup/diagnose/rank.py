@@ -28,7 +28,7 @@ def from_text(text: str, catalog: Catalog) -> Diagnosis:
 
 def from_stream(binary_file: BinaryIO, catalog: Catalog) -> Diagnosis:
     """Diagnose a log of any size. Raises BadInput if it is empty or is not text."""
-    log = _Checked(binary_file, encoding="utf-8-sig", errors="replace")
+    log = _TextLog(binary_file, encoding="utf-8-sig", errors="replace")
     try:
         return _Clues.of(log, catalog).diagnosis()
     finally:
@@ -61,7 +61,7 @@ def _of_check(check: Check, catalog: Catalog) -> list[Finding]:
     return [Finding(f"{check.name}-failed", "fault", cause, fix, seen.evidence, "possible")]
 
 
-class _Checked(io.TextIOWrapper):
+class _TextLog(io.TextIOWrapper):
     """A log that is refused on its first read if there is no text in it."""
 
     begun = False
@@ -95,8 +95,8 @@ class _Clues:
             for hit in (hits[source] for source in sources if source in hits):
                 hits.setdefault(fact, hit)
                 values = {**hit.values, **values}
-        values = reason.completed(values, catalog)
-        hits |= {f"@{fact}": Hit("", {}) for fact in reason.deduced(values, catalog)}
+        values = reason.complete(values, catalog)
+        hits |= {f"@{fact}": Hit("", {}) for fact in reason.deduce(values, catalog)}
         return cls(hits, values)
 
     def diagnosis(self) -> Diagnosis:
@@ -116,14 +116,14 @@ class _Clues:
 
     def finding(self, rule: Rule, confidence: Confidence, hit: Hit) -> Finding:
         values = {**self.values, **hit.values}
-        cause, fix = _worded(rule.cause, values), _worded(rule.fix, values)
+        cause, fix = _fill_in(rule.cause, values), _fill_in(rule.fix, values)
         return Finding(rule.id, rule.kind, cause, fix, hit.evidence, confidence)
 
     def _holds(self, term: str) -> bool:
         return (term.removeprefix("!") in self.hits) != term.startswith("!")
 
 
-def _worded(wordings: tuple[str, ...], values: Mapping[str, str]) -> str:
+def _fill_in(wordings: tuple[str, ...], values: Mapping[str, str]) -> str:
     for wording in wordings[:-1]:
         with suppress(KeyError):
             return wording.format_map(values)
@@ -131,7 +131,7 @@ def _worded(wordings: tuple[str, ...], values: Mapping[str, str]) -> str:
 
 
 def _roots(findings: list[Finding]) -> list[Finding]:
-    """Without the symptoms of other findings, and without guesses once a cause is certain."""
+    """Drop the symptoms of other findings, and guesses once a cause is certain."""
     rules = rulebook.load().rules
     firm = [finding for finding in findings if finding.confidence in ("certain", "likely")]
     symptoms = {id for finding in firm for id in rules[finding.id].explains}

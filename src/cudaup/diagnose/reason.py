@@ -16,13 +16,13 @@ FACTS = (
     *("below-build", "within-build", "above-build"),
     *("driver-below-cuda", "same-branch", "compilers-differ"),
 )
-"""All that `deduced` can establish."""
+"""All that `deduce` can establish."""
 
 _TURING, _AMPERE, _BLACKWELL = Version("7.5"), Version("8.0"), Version("10.0")
 
 
-def completed(stated: Values, catalog: Catalog) -> dict[str, str]:
-    """The values that the log states, each in one spelling, and those that follow from them."""
+def complete(stated: Values, catalog: Catalog) -> dict[str, str]:
+    """Give each value that the log states one spelling, and add those that follow from them."""
     values = dict(stated)
     for step in (_capability, _build_cuda, _driver_cuda, _library_cuda, _remedies, _pythons):
         values.update(list(step(values, catalog)))
@@ -31,7 +31,7 @@ def completed(stated: Values, catalog: Catalog) -> dict[str, str]:
     return values
 
 
-def deduced(values: Values, catalog: Catalog) -> set[str]:
+def deduce(values: Values, catalog: Catalog) -> set[str]:
     facts = {}
     if "capability" in values:
         gpu = Version(values["capability"])
@@ -78,7 +78,7 @@ def _driver_cuda(values: Values, catalog: Catalog) -> Iterator[tuple[str, str]]:
 
 
 def _library_cuda(values: Values, catalog: Catalog) -> Iterator[tuple[str, str]]:
-    """Up to 10.0 every soname carried CUDA's version. Since 11, a few carry its major."""
+    """Read CUDA's version from a soname. Up to 10.0 all had it; since 11, a few have its major."""
     library = values.get("library", "").lower()
     if found := re.fullmatch(
         r"libcu(?!dnn)\w+\.so\.([789]\.\d|10\.0)|libcudart\.so\.(10\.\d)", library
@@ -114,7 +114,7 @@ def _pythons(values: Values, catalog: Catalog) -> Iterator[tuple[str, str]]:
 
 
 def _built_for(values: Values, catalog: Catalog) -> list[Version]:
-    """The build's compute capabilities: as the log lists them, else as the catalog has them."""
+    """Find the build's compute capabilities: in the log, else in the catalog."""
     if "built_for" in values:
         return [Version(_dotted(each)) for each in re.findall(r"\d[\d.]+", values["built_for"])]
     for name in ("torch", "tensorflow"):
@@ -136,7 +136,7 @@ def _within(release: Version, named: str | None) -> bool:
 
 
 def _dotted(text: str) -> str:
-    """Writes "86", "cu121" and "8 minor: 6" as "8.6", "12.1" and "8.6"."""
+    """Write "86", "cu121" and "8 minor: 6" as "8.6", "12.1" and "8.6"."""
     digits = re.sub(r"\D", "", text)
     return f"{int(digits[:-1])}.{digits[-1]}"
 

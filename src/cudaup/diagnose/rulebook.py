@@ -65,7 +65,7 @@ class Pattern:
 
 
 def _blank(token: re.Match[str]) -> str:
-    """A count makes what it follows optional, a group's name is nothing, the rest is unknown."""
+    """Simplify a token: a count becomes optional, a group's name nothing, the rest unknown."""
     return {"{": "?", "?": ""}.get(token[0][0], ".")
 
 

@@ -41,7 +41,7 @@ class Hit:
 
 
 def scan(log: TextIO, patterns: Iterable[Pattern]) -> dict[str, Hit]:
-    """The hits, by the source of their pattern."""
+    """Find each pattern's first hit, keyed by the source of their pattern."""
     hits: dict[str, Hit] = {}
     for text, start, end in _windows(log):
         # One ASCII character for each, so that a match's positions hold in `text` too.
@@ -59,7 +59,7 @@ def scan(log: TextIO, patterns: Iterable[Pattern]) -> dict[str, Hit]:
 
 
 def _phrase_test(text: str) -> Callable[[str], bool]:
-    """Spares most searches: a log has few distinct words, and most patterns need one it lacks."""
+    """Make a quick test of whether the text can hold a phrase, which spares most searches."""
     vocabulary = " ".join(set(text.translate(_ONLY_LETTERS).split()))
     unspaced = "".join(text.split()).replace("nvrm:", "")
 
@@ -74,7 +74,7 @@ def _phrase_test(text: str) -> Callable[[str], bool]:
 
 
 def _windows(log: TextIO) -> Iterator[tuple[str, int, int]]:
-    """Overlapping stretches of tidied text, each with the span in which matches count."""
+    """Yield overlapping stretches of tidied text, each with the span in which matches count."""
     overlap, current = "", log.read(WINDOW)
     while current:
         following = log.read(WINDOW)
@@ -84,7 +84,7 @@ def _windows(log: TextIO) -> Iterator[tuple[str, int, int]]:
 
 
 def tidy(raw: str) -> str:
-    """The text without colours, loggers' prefixes, blank lines or runs of spaces."""
+    """Remove colours, loggers' prefixes, blank lines and runs of spaces."""
     lines = map(_flat, _ESCAPED_BREAK.sub("\n", _UNPRINTED.sub("", raw)).splitlines())
     unstamped = _STAMPS.sub("\n", "\n" + "\n".join(filter(None, lines)))
     return _MARGINS.sub("\n", unstamped)[1:]
@@ -95,10 +95,11 @@ def _flat(text: str) -> str:
 
 
 def _quote(text: str, start: int, end: int) -> str:
-    """The lines that hold a match, cut to the part around it where they are long."""
+    """Quote the lines that hold a match, cut to the part around it where they are long."""
     first = text.rfind("\n", 0, start + 1) + 1
     last = text.find("\n", end - 1)
     last = len(text) if last < 0 else last
     left = max(first, min(start - 60, last - _EVIDENCE))
     right = min(last, max(end, left + _EVIDENCE))
-    return "..." * (left > first) + _flat(text[left:right]) + "..." * (right < last)
+    before, after = "..." if left > first else "", "..." if right < last else ""
+    return before + _flat(text[left:right]) + after

@@ -195,7 +195,7 @@ def _on_azure(tags: Tags, subscription: str | None) -> Iterator[_Vm]:
 
 
 def _by_id(resources: Iterable[Any]) -> dict[str, Any]:
-    """Azure spells one id in different cases."""
+    """Index resources by lower-case id, since Azure spells one id in different cases."""
     return {resource.id.lower(): resource for resource in resources}
 
 
@@ -204,5 +204,5 @@ def _primary(choices: list[Any]) -> Any:
 
 
 def _folded(tags: Tags) -> set[tuple[str, str]]:
-    """On Azure, case counts in a tag's value and not in its name."""
+    """Fold the case of tags' names. On Azure, it counts only in their values."""
     return {(name.lower(), value) for name, value in tags.items()}

@@ -24,7 +24,7 @@ _HOP = re.compile(r"(?:[\w.@-]+@)?(\w[\w.-]*)(?::\d{1,5})?", re.ASCII)
 
 
 def ends_on_error(function: Callable[Arguments, Group]) -> Callable[Arguments, Group]:
-    """pyinfra shows any exception from an inventory file as a traceback."""
+    """Print a CudaupError and exit, where pyinfra would show it as a traceback."""
 
     @wraps(function)
     def wrapper(*args: Arguments.args, **keywords: Arguments.kwargs) -> Group:
@@ -57,12 +57,12 @@ def group(hosts: Iterable[Host], if_empty: str, jump: str | None, data: Data) ->
 
 
 def label(*parts: str) -> str:
-    """A host's name from others' text. To pyinfra, "@local" would mean this machine."""
+    """Make a safe host name from others' text. To pyinfra, "@local" would mean this machine."""
     return ".".join(re.sub(r"[^\w.-]+", "-", part) for part in parts if part)
 
 
 def proxied(option: str, value: str, data: Data) -> Data:
-    """What to add to `data` so that hosts are reached with this option of ssh_config."""
+    """Return what to add to `data` so that hosts are reached with this option of ssh_config."""
     # A jump host's sshd drops connections at random once ten are logging in. The retries get past
     # that, and the handler keeps paramiko from printing a traceback for each.
     logging.getLogger("paramiko").addHandler(_SILENCE)
@@ -73,7 +73,7 @@ def proxied(option: str, value: str, data: Data) -> Data:
 
 @cache
 def _config(option: str, value: str, own_config: str | Path | None) -> str:
-    """An ssh_config that adds a proxy to the user's own: pyinfra takes one in no other way."""
+    """Write an ssh_config that adds a proxy to the user's own: pyinfra takes no other kind."""
     hops = [_HOP.fullmatch(hop) for hop in value.split(",")] if option == "ProxyJump" else []
     if not all(hops) or not value.isprintable():
         raise BadInput(f"The jump host {value[:80]!r} is not of the form [user@]host[:port].")

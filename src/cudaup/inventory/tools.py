@@ -39,7 +39,7 @@ def terraform(
 ) -> Group:
     """An output that is a host, or a list or map of them: each an address, or its host data."""
     path = Path(folder).expanduser().absolute()
-    outputs = _ask(program, f"-chdir={path}", "output", "-json", "-no-color")
+    outputs = _run_json(program, f"-chdir={path}", "output", "-json", "-no-color")
     if output not in outputs:
         others = f"It has {', '.join(outputs)}." if outputs else f"Has `{program} apply` run there?"
         raise BadInput(f"The state of {path} has no output {output!r}. {others}")
@@ -58,7 +58,7 @@ def ansible(
 ) -> Group:
     """A group with its children. The default source is the one that Ansible itself would use."""
     arguments = ["-i", str(Path(source).expanduser())] if source else []
-    listing = _ask("ansible-inventory", "--list", *arguments)
+    listing = _run_json("ansible-inventory", "--list", *arguments)
     variables = listing.pop("_meta")["hostvars"]
     hosts = (
         _ansible_host(host, variables.get(host, {}), data)
@@ -68,7 +68,7 @@ def ansible(
     return group(hosts, if_empty, jump, data)
 
 
-def _ask(*command: str) -> Data:
+def _run_json(*command: str) -> Data:
     # Ansible otherwise passes over a source that it cannot read, with a warning.
     env = os.environ | {"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true"}
     try:
@@ -102,7 +102,7 @@ def _members(listing: Data, name: str) -> Iterator[str]:
 
 
 def _ansible_host(host: str, variables: Data, group_data: Data) -> Host:
-    """Only the connection and cudaup's settings carry over: the rest is other roles' business."""
+    """Convert a host's connection variables and cudaup's settings. The rest are other roles'."""
 
     def value(key: str) -> Any:
         found = _plain(variables.get(key, ""))
@@ -130,7 +130,7 @@ def _ansible_host(host: str, variables: Data, group_data: Data) -> Host:
 
 
 def _proxy(host: str, arguments: str) -> tuple[str, str] | None:
-    """The ssh_config option and value for a proxy among ssh's arguments."""
+    """Find the ssh_config option and value for a proxy among ssh's arguments."""
     try:
         words = "\n".join(shlex.split(arguments))
     except ValueError as error:
@@ -142,5 +142,5 @@ def _proxy(host: str, arguments: str) -> tuple[str, str] | None:
 
 
 def _plain(value: Any) -> Any:
-    """Ansible wraps text that came from a dynamic source."""
+    """Unwrap text that Ansible marks as coming from a dynamic source."""
     return value.get("__ansible_unsafe", value) if isinstance(value, dict) else value

@@ -28,3 +28,5 @@ class Entry:
 @dataclass(frozen=True, eq=False)
 class Lock:
     entries: tuple[Entry, ...]
+    path: str = ""
+    """The file that it was read from, for messages."""

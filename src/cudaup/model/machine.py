@@ -68,8 +68,7 @@ class Machine:
     """None on a host without glibc."""
     kind: Literal["machine", "container", "wsl", "wsl1", "jetson"] = "machine"
     kernel: str = ""
-    """For a described machine, the kernel of its cloud's image."""
-    """`uname -r`; empty for a described machine."""
+    """`uname -r`. For a described machine, its cloud image's kernel, or empty."""
     gpus: tuple[Gpu, ...] = ()
     nvswitch: bool = False
     vgpu: bool = False

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from string import Formatter
 from typing import Annotated
 
+from packaging.version import Version
+
 from cudaup.schema import Check, matching
 
 VERSION = r"\d{1,9}(\.\d{1,9}){0,4}"
@@ -31,7 +33,9 @@ def template(names: Iterable[str]) -> Check:
 
 Number = Annotated[str, matching(r"\d{1,9}", "a whole number")]
 VersionText = Annotated[str, matching(VERSION, 'a version such as "12.4"')]
-Versions = Annotated[str, matching(rf"\s*({VERSION}(\s+|$))*", "versions with spaces between")]
+Versions = Annotated[
+    str, Check(lambda text: all(map(Version, text.split())), "versions with spaces between")
+]
 SpanText = Annotated[
     str, matching(rf"({VERSION}(-({VERSION})?)?)?", 'a range such as "11.2-11.8", "12" or "410-"')
 ]

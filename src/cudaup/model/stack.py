@@ -59,7 +59,7 @@ class Framework:
     interpreter: str | None = None
     """The host's own Python, where that is the one chosen."""
     requirements: tuple[str, ...] = ()
-    """What to install, pins and repairs included. For Julia: "julia=1.10" and "CUDA@5.9"."""
+    """What to install, pins and fixes included. For Julia: "julia=1.10" and "CUDA@5.9"."""
     index: str | None = None
     """The framework's own wheel index, where the default index lacks this build."""
     uses_toolkit: bool = False

@@ -1,32 +1,32 @@
-"""A Stack or a Conflict as lines of at most 80 columns."""
+"""A Stack or a Conflict as lines that fit the terminal."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 from cudaup.catalog.rows import series
 from cudaup.errors import Conflict
-from cudaup.lines import WIDTH, wrap
+from cudaup.lines import wrap
 from cudaup.model.stack import SOURCE_NAMES, Component, DriverChoice, Framework, Library, Stack
 
 
-def stack_lines(stack: Stack, width: int = WIDTH) -> list[str]:
+def stack_lines(stack: Stack) -> list[str]:
     gpus = (
         f"{f'{count} x ' if count > 1 else ''}{gpu.name}, compute capability {gpu.capability}"
         for gpu, count in Counter(stack.gpus).items()
     )
     rows = [*(("GPU", gpu) for gpu in gpus), ("driver", _driver(stack.driver))]
-    rows.append(("CUDA", _part(stack.cuda)))
+    rows.append(("CUDA", _library(stack.cuda)))
     if stack.cudnn:
-        rows.append(("cuDNN", _part(stack.cudnn)))
+        rows.append(("cuDNN", _library(stack.cudnn)))
     rows += [(each.name, _environment(each)) for each in stack.frameworks]
     rows += [(each.name, _component(each)) for each in stack.components]
-    lines = [line for name, text in rows for line in wrap(f"{name:<12}", text, width)]
-    return lines + _list("Why", stack.reasons, width) + _list("Warnings", stack.warnings, width)
+    lines = [line for name, text in rows for line in wrap(f"{name:<12}", text)]
+    return lines + _list("Why", stack.reasons) + _list("Warnings", stack.warnings)
 
 
-def conflict_lines(conflict: Conflict, width: int = WIDTH) -> list[str]:
+def conflict_lines(conflict: Conflict) -> list[str]:
     title = "Any one of these works" if len(conflict.suggestions) > 1 else "This works"
-    return wrap("", str(conflict), width) + _list(title, map(str, conflict.suggestions), width)
+    return wrap("", str(conflict)) + _list(title, map(str, conflict.suggestions))
 
 
 def _driver(driver: DriverChoice) -> str:
@@ -38,11 +38,11 @@ def _driver(driver: DriverChoice) -> str:
     return f"{driver.version or driver.branch}{module}, {origin}"
 
 
-def _part(part: Library) -> str:
-    if part.source == "wheels":
-        return f"{part.version}, inside the environment"
-    origin = f"kept in {part.path}" if part.path else f"from {SOURCE_NAMES[part.source]}"
-    return f"{part.version}, {origin}"
+def _library(library: Library) -> str:
+    if library.source == "wheels":
+        return f"{library.version}, inside the environment"
+    origin = f"kept in {library.path}" if library.path else f"from {SOURCE_NAMES[library.source]}"
+    return f"{library.version}, {origin}"
 
 
 def _environment(environment: Framework) -> str:
@@ -61,6 +61,6 @@ def _component(component: Component) -> str:
     return f"{component.title}{built}, from {source}"
 
 
-def _list(title: str, items: Iterable[str], width: int) -> list[str]:
-    lines = [line for item in items for line in wrap("  - ", item, width)]
+def _list(title: str, items: Iterable[str]) -> list[str]:
+    lines = [line for item in items for line in wrap("  - ", item)]
     return ["", f"{title}:", *lines] if lines else []

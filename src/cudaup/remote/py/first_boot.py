@@ -38,7 +38,7 @@ def main(again: bool) -> None:
         try:
             deploy(json.loads((HERE / "wanted.json").read_text()), result)
         except Exception as error:
-            # A shutdown takes the network first. That is no failure: the next boot carries on.
+            # A shutdown takes the network first. That is no failure: the next boot resumes.
             if subprocess.getoutput("systemctl is-system-running") != "stopping":
                 save(result, state="failed", error=re.sub(r"://[^/@ ]*@", "://***@", str(error)))
     shutil.rmtree(WORK, ignore_errors=True)
@@ -69,7 +69,7 @@ def deploy(wanted: Dict[str, Any], result: Dict[str, Any]) -> None:
     elif result["boots"] == MAX_BOOTS:
         raise Failed(f"The driver still needs a reboot after {MAX_BOOTS} boots.")
     elif not wanted["reboot"] or (jobs.exists() and int(jobs.read_text())):
-        save(result, state="reboot-needed", error="It carries on at the next boot.")
+        save(result, state="reboot-needed", error="It resumes at the next boot.")
     else:
         save(result, state="rebooting")
         run("systemctl", "reboot")

@@ -1,14 +1,20 @@
-"""The catalog as rows of text, for people to read."""
+"""The catalog as tables."""
 
 from collections.abc import Iterator
 from itertools import groupby
 
-from cudaup.catalog import FRAMEWORKS, Catalog
+from rich.console import Console
+from rich.table import Column, Table
+
+from cudaup.catalog import Catalog, instances
+from cudaup.catalog.instances import Instance
 from cudaup.catalog.rows import FrameworkBuild, series, version
+from cudaup.lines import terminal_width
 from cudaup.model.machine import Gpu
+from cudaup.model.request import FRAMEWORKS
 
 Row = dict[str, str]
-TOPICS = (*FRAMEWORKS, "cuda", "cudnn", "drivers", "gpus", "platforms")
+TOPICS = (*FRAMEWORKS, "cuda", "cudnn", "drivers", "gpus", "platforms", "instances")
 
 
 def rows(catalog: Catalog, topic: str | None) -> list[Row]:
@@ -16,24 +22,44 @@ def rows(catalog: Catalog, topic: str | None) -> list[Row]:
         return list(_overview(catalog))
     if topic in FRAMEWORKS:
         return list(_framework(catalog, topic))
-    views = {"cuda": _cuda, "cudnn": _cudnn, "drivers": _drivers, "gpus": _gpus}
-    return list(views.get(topic, _platforms)(catalog))
+    views = {
+        "cuda": _cuda,
+        "cudnn": _cudnn,
+        "drivers": _drivers,
+        "gpus": _gpus,
+        "platforms": _platforms,
+        "instances": _instances,
+    }
+    return list(views[topic](catalog))
+
+
+def print_table(rows: list[Row]) -> None:
+    """Print rows in columns that fit the terminal. Nothing is cut off: long cells wrap."""
+    headers = list(dict.fromkeys(header for row in rows for header in row))
+    columns = (Column(header, overflow="fold") for header in headers)
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(row.get(header) or "-" for header in headers))
+    console = Console(width=terminal_width(), markup=False, emoji=False, highlight=False)
+    with console.capture() as captured:
+        console.print(table)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 def _overview(catalog: Catalog) -> Iterator[Row]:
     for topic in TOPICS:
         known = sorted(catalog.versions(topic), key=version)
-        table = catalog.table(topic)
+        provenance = catalog.provenance(topic)
         yield {
             "topic": topic,
             "covers": f"{known[0]} to {known[-1]}" if known else "-",
-            "date": str(table["date"]),
-            "source": table["source"],
+            "date": provenance.date,
+            "source": provenance.source,
         }
 
 
 def _framework(catalog: Catalog, name: str) -> Iterator[Row]:
-    """The newest patch of each minor release, on x86-64. TensorFlow's variants are alike."""
+    """List the newest patch of each minor release on x86-64. TensorFlow's variants are alike."""
     builds = [b for b in catalog.builds(name) if b.arch == "x86_64"]
     for _, group in groupby(builds, lambda build: build.version.release[:2]):
         patches = list(group)
@@ -113,3 +139,23 @@ def _platforms(catalog: Catalog) -> Iterator[Row]:
             "NVIDIA's drivers": str(repository.drivers),
             "distro's drivers": " ".join(map(str, platform.distro_drivers)),
         }
+
+
+def _instances(catalog: Catalog) -> Iterator[Row]:
+    """Give one row to each run of instance types that are alike."""
+    runs = groupby(instances.every(catalog), lambda each: (each.cloud, _instance_gpus(each)))
+    for (cloud, gpus), run in runs:
+        yield {"cloud": cloud, "GPUs": gpus, "types": ", ".join(each.type for each in run)}
+
+
+def _instance_gpus(instance: Instance) -> str:
+    if instance.attached:
+        return f"--gpu {instance.attached.replace(' ', '|')}"
+    notes = {
+        "Arm": instance.arch == "aarch64",
+        "NVSwitch": instance.nvswitch,
+        "vGPU": instance.vgpu,
+        "AMD": bool(instance.amd),
+    }
+    gpus = f"{instance.count} x {instance.gpu or instance.amd}"
+    return ", ".join([gpus, *(note for note in notes if notes[note])])

@@ -1,0 +1,143 @@
+"""Seeded damage to settings, lock files and catalog files ends in a message, never a traceback."""
+
+import copy
+import json
+import random
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from cudaup import plan, settings
+from cudaup.catalog import Catalog, files, formats, read
+from cudaup.errors import BadInput, CudaupError
+from cudaup.facts.bare import bare_host
+from cudaup.facts.describe import describe
+from cudaup.report import catalog as report
+
+CATALOG = Catalog(read)
+LOCK = Path(__file__).with_name("lock") / "format-1.lock"
+ROUNDS = 30
+JUNK = [0, -1, 7, 10**30, 2.5, True, "", " ", "x", "1", "99.9", "1-", "9-1", "{x}", "{", "(", "\0"]
+JUNK += ["é", "a b", [], [1], ["x"], [[]], [{}], {}, {"x": 1}, {"1": "1"}, {"1": {}}]
+REQUESTS = [
+    ("ubuntu-22.04", {"tensorflow": "2.15", "cuda_components": "nccl,tensorrt,containers,efa"}),
+    ("rocky-9", {"torch": "latest", "jax": "latest", "julia": "latest", "cuda_source": "archive"}),
+    ("debian-12", {"cuda": "12.6", "cuda_components": "cutensor,compat,rdma,jupyter,nsight"}),
+    ("centos-7", {"tensorflow": "2.10", "cuda_prefix": "/gpu", "cuda_components": "nccl"}),
+]
+
+
+def damaged(document, chance):
+    """Copy a document with one value, somewhere, replaced, deleted or moved to another key."""
+    parent = root = copy.deepcopy(document)
+    while True:
+        key = chance.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+        if not (parent[key] and isinstance(parent[key], dict | list)) or chance.random() < 0.15:
+            break
+        parent = parent[key]
+    action = chance.random()
+    if action < 0.6:
+        parent[key] = chance.choice(JUNK)
+    elif action < 0.8 and isinstance(parent, dict):
+        parent[str(chance.choice(JUNK))] = parent.pop(key)
+    else:
+        del parent[key]
+    return root
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{toml(key)} = {toml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return json.dumps(value, default=str)
+
+
+def plans(catalog, os, data, instance=None):
+    """Tell whether a request gets as far as a plan. Anything but a CudaupError escapes."""
+    with suppress(CudaupError):
+        gpu = None if instance else catalog.gpu("T4")
+        machine = describe(catalog, os=os, gpu=gpu, instance=instance)
+        request = settings.parse(data, catalog)
+        return bool(plan.install(request, bare_host(machine, request.prefix, catalog), catalog))
+    return False
+
+
+@pytest.mark.parametrize("name", formats.FORMATS)
+def test_a_damaged_catalog_file(name, tmp_path, monkeypatch):
+    whole, chance, refusals = read(name), random.Random(name), 0
+    monkeypatch.setenv("CUDAUP_CATALOG", str(tmp_path))
+    for _ in range(ROUNDS):
+        rows = (f"{toml(key)} = {toml(value)}\n" for key, value in damaged(whole, chance).items())
+        (tmp_path / f"{name}.toml").write_text("format = 1\n" + "".join(rows))
+        try:
+            table = files.read(name)
+        except BadInput as error:
+            assert f"{name}.toml" in str(error)
+            refusals += 1
+            continue
+        catalog = Catalog(lambda stem, table=table: table if stem == name else read(stem))
+        plans(catalog, *chance.choice(REQUESTS), chance.choice([None, "aws:p4d.24xlarge"]))
+        report.rows(catalog, name if name in report.TOPICS else "cudnn")
+    assert 0 < refusals < ROUNDS
+
+
+def test_a_damaged_refresh(tmp_path, monkeypatch):
+    found = {
+        "format": 1,
+        "torch": {"found": {"2.99.0": {"python": "3.12-3.14", "glibc": "2.28"}}},
+        "jax": {"found": {"0.99.0": {"builds": {"cuda13": {"cuda": "13.0-13", "cudnn": "9.12"}}}}},
+        "cuda": {"release": {"13.9": {"driver": "621.0", "capability": "7.5-12.1", "gcc": 16}}},
+        "archives": {"cuda": {"13.9": {"x86_64": f"{'0' * 64} 1 cuda/redist/a.tar.xz"}}},
+    }
+    monkeypatch.setenv("CUDAUP_CATALOG", str(tmp_path))
+    chance, outcomes = random.Random(0), set()
+    for _ in range(ROUNDS):
+        (tmp_path / "refreshed.json").write_text(json.dumps(damaged(found, chance)))
+        outcomes.add(plans(Catalog(read), *REQUESTS[1]))
+    assert outcomes == {True, False}
+
+
+def test_a_damaged_lock(tmp_path):
+    chance, text, outcomes = random.Random(0), LOCK.read_bytes(), set()
+    for number in range(5 * ROUNDS):
+        at = chance.randrange(len(text))
+        flipped = text[:at] + chance.randbytes(1) + text[at + 1 :]
+        edited = json.dumps(damaged(json.loads(text), chance)).encode()
+        (path := tmp_path / str(number)).write_bytes(edited if number % 4 else flipped)
+        outcomes.add(plans(CATALOG, "debian-12", {"cuda_lock": path}))
+    assert outcomes == {True, False}
+
+
+WORDS = [
+    *"0129.,*+-=<>!~ vx/:'\0²٣",
+    "cu",
+    "12",
+    "latest",
+    "sm_",
+    "10de:",
+    "nccl",
+    "http://",
+    "===",
+]
+TEXT = st.lists(st.sampled_from(WORDS), max_size=6).map("".join) | st.text(max_size=8)
+SCALARS = TEXT | st.none() | st.booleans() | st.integers() | st.floats() | st.binary(max_size=3)
+# The lock and a project name files, which random text must not open.
+KEYS = [key for key, each in settings.SETTINGS.items() if each.type.metavar not in ("FILE", "PATH")]
+
+
+@hypothesis_settings(derandomize=True, max_examples=40 * ROUNDS, deadline=None, database=None)
+@given(st.sampled_from(KEYS) | TEXT, TEXT | SCALARS | st.lists(SCALARS, max_size=2))
+def test_any_value_of_any_setting(key, value):
+    try:
+        request = settings.parse({key: value}, CATALOG)
+    except BadInput as error:
+        assert str(error).endswith((".", "?"))
+    else:
+        assert hash(request) == hash(settings.parse({key: value}, CATALOG))
+        if key in KEYS:
+            plans(CATALOG, "debian-12", {key: value})
