@@ -3,7 +3,7 @@
 import click
 import pytest
 from click.testing import CliRunner
-from driving import unwrapped
+from driving import cudaup, unwrapped
 
 from cudaup.cli import COMMANDS, main
 from cudaup.cli.options import on_this_machine
@@ -34,8 +34,9 @@ from cudaup.cli.options import on_this_machine
     ],
 )
 def test_only_settings_become_flags(line, name, value):
-    called, command, words = main.resolve_command(click.Context(main), line.split())
-    assert command.make_context(called, words).params[name] == value
+    context = click.Context(main, **main.context_settings)
+    called, command, words = main.resolve_command(context, line.split())
+    assert command.make_context(called, words, context).params[name] == value
 
 
 def test_a_python_under_nobodys_home_is_just_a_path(tmp_path, monkeypatch):
@@ -52,6 +53,7 @@ def run(line):
     [
         ("aply", "No such command 'aply'. The nearest is apply."),
         ("instal", "The nearest is apply."),
+        ("plan tensorflw=2.10", "Did you mean tensorflow?"),
         ("plan torch", "Write torch=latest"),
         ("plan --torch 2.6 --pytorch 2.7", "--torch is given 2 times"),
         ("plan --components nccl --components rdma", "with commas between its values"),
@@ -81,4 +83,4 @@ def test_an_appended_suggestion_replaces_the_flag_and_says_so():
 
 def test_other_names_for_commands():
     assert run("help").stdout == run("--help").stdout
-    assert run("help uninstall").stdout == run("remove --help").stdout
+    assert run("help uninstall").stdout == cudaup("remove", "-h").stdout != ""

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cudaup.cli.arguments import as_flags, refuse_repeats
+from cudaup.cli.arguments import normalize
 from cudaup.errors import Conflict, CudaupError
 from cudaup.lines import wrap
 from cudaup.spelling import nearest
@@ -50,9 +50,7 @@ class _Commands(click.Group):
         if command is None:
             meant = nearest(typed.lower(), [*COMMANDS, *ALIASES]) or ""
             ctx.fail(f"No such command {typed!r}. The nearest is {ALIASES.get(meant, meant)}.")
-        words = as_flags(words, command)
-        refuse_repeats(words, command)
-        return name, command, words
+        return name, command, normalize(words, command, ctx)
 
     def invoke(self, ctx: click.Context) -> Any:
         as_json = "--json" in ctx.args
