@@ -83,4 +83,4 @@ def test_an_appended_suggestion_replaces_the_flag_and_says_so():
 
 def test_other_names_for_commands():
     assert run("help").stdout == run("--help").stdout
-    assert run("help uninstall").stdout == cudaup("remove", "-h").stdout != ""
+    assert cudaup("help", "uninstall").stdout == cudaup("remove", "-h").stdout != ""
