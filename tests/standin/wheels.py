@@ -27,7 +27,7 @@ def torch(folder, version, source=TORCH):
 
 
 def index(folder, *torch_versions):
-    for name in ("ipykernel", "numpy", "pip"):
+    for name in ("ipykernel", "ninja", "numpy", "pip", "setuptools"):
         wheel(folder, name, "1.0")
     for version in torch_versions:
         torch(folder, version)
