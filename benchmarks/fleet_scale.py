@@ -11,6 +11,7 @@ import uuid
 from pathlib import Path
 
 from cudaup import catalog, facts, plan, settings
+from cudaup.plan.install import _resolve
 from cudaup.report import plan as text
 
 RECORDED = Path(__file__).parents[1] / "tests/facts/recorded/record-1.txt"
@@ -30,7 +31,7 @@ def run(count):
     grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - resting) / 1024
     print(
         f"{count} hosts: {time.process_time() - start:.2f} s, {grown:.0f} MB more memory, "
-        f"solved {plan._resolve.cache_info().misses} times, shown as {shown} groups"
+        f"solved {_resolve.cache_info().misses} times, shown as {shown} groups"
     )
 
 

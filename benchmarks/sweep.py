@@ -18,7 +18,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from cudaup import catalog
-from cudaup.deploy.micromamba import payload
+from cudaup.runner.micromamba import payload
 
 OTHERS = ["torch=2.1", "torch=2.7", "torch=2.14", "jax=0.4", "jax=latest"]
 

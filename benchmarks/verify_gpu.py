@@ -15,7 +15,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cudaup.report.checks import table
+from cudaup.report.checks import check_lines
 from cudaup.verification import Target, parse, script
 
 TIMED = ("driver", "kernel", "cublas", "cublas-run", "cudnn", "cudnn-run")
@@ -52,7 +52,7 @@ def main(folder):
     healthy = answer(target)
     (folder / "healthy.txt").write_text(healthy)
     report = parse(healthy)
-    print(*table(report), {check.name: check.seconds for check in report.checks}, sep="\n")
+    print(*check_lines(report), {check.name: check.seconds for check in report.checks}, sep="\n")
     cudnn = next(
         Path(path) for check in report.checks for path in check.libraries if "/libcudnn.so" in path
     )

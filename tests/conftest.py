@@ -1,4 +1,5 @@
 import os
+import tempfile
 from functools import partial
 
 import pytest
@@ -7,6 +8,9 @@ from stage import Stage
 
 # Not the catalog of whoever runs the tests. Some test modules read it on import.
 os.environ["CUDAUP_CATALOG"] = "/nonexistent"
+# Nor their folder of logs.
+_STATE_HOME = tempfile.TemporaryDirectory(prefix="state-")
+os.environ["XDG_STATE_HOME"] = _STATE_HOME.name
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m picks tests by their marks.

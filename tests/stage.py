@@ -27,14 +27,17 @@ class Stage:
         return cls(host, inventory, driving.trusting(mirror, folder))
 
     def cudaup(self, command, *flags):
-        asks = () if command in ("plan", "verify") else ("-y",)
+        asks = () if command in ("plan", "verify", "history") else ("-y",)
         return driving.cudaup(command, self.inventory, *asks, "--json", *flags, env=self.env)
 
     def apply(self, *flags):
-        """Returns the host's part of the answer, having checked that every step was taken."""
+        """Returns the host's part of the answer. Only a check that needs real hardware may fail."""
         ran = self.cudaup("apply", *flags)
         answer = ran.hosts[self.host.name]
         assert "checks" in answer, ran
+        failed = {check["name"] for check in answer["checks"] if check["status"] == "failed"}
+        assert failed <= {"module", "driver", "kernel", "fabric", "peers"}, ran
+        assert self.cudaup("history").hosts[self.host.name]["generations"], ran
         return answer
 
     def succeeds(self, command, *flags):

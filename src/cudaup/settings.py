@@ -178,6 +178,15 @@ def parse(data: Mapping[str, object], catalog: Catalog, *, strict: bool = False)
     return override(Request(), {key: data[key] for key in KEYS if key in data}, catalog)
 
 
+def as_given(data: Mapping[str, object]) -> dict[str, str]:
+    """Pick the settings out of `data`, as text to show."""
+    return {
+        key: ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        for key in KEYS
+        if (value := data.get(key)) not in (None, "")
+    }
+
+
 def override(request: Request, data: Mapping[str, object], catalog: Catalog) -> Request:
     """Return `request` with some settings changed. None or "" restores a setting's default."""
     fields: dict[str, Any] = dict(request.frameworks)

@@ -12,7 +12,7 @@ import pytest
 from cudaup import catalog, plan, settings, verification
 from cudaup.facts.bare import bare_host
 from cudaup.facts.describe import describe
-from cudaup.plan.steps import File
+from cudaup.plan.actions import File
 from cudaup.remote.py.checks import containers
 from cudaup.remote.py.checks.session import Session
 

@@ -13,8 +13,8 @@ from cudaup import plan, settings
 from cudaup.catalog import Catalog, read
 from cudaup.facts.bare import bare_host
 from cudaup.facts.describe import describe
-from cudaup.plan.components.setup import PRELOAD
 from cudaup.plan.script import script
+from cudaup.remote import source
 
 pytestmark = pytest.mark.lab
 PLACE = "machine-learning/repos/ubuntu1804/x86_64"
@@ -30,11 +30,10 @@ def unpack(mirror, tmp_path, monkeypatch):
     data = {"tensorflow": "2.1", "cuda_components": "tensorrt", "cuda_prefix": prefix}
     request = settings.parse(data | {"cuda_mirror": mirror.url}, catalog)
     machine = describe(catalog, os="rocky-9", gpu=catalog.gpu("T4"))
-    made = plan.install(request, bare_host(machine, prefix, catalog), catalog)
-    fetch, set_up = (step for step in made.steps if step.id.endswith("tensorrt"))
-    # The rest of setting up needs TensorFlow's environment.
-    made = replace(made, steps=(fetch, replace(set_up, actions=set_up.actions[:1])))
-    text = script(made, made.steps, this_run="1", surveyed_run="")
+    host = bare_host(machine, prefix, catalog)
+    made = plan.install(request, host, catalog)
+    made = replace(made, steps=tuple(step for step in made.steps if step.id.endswith("tensorrt")))
+    text = script(made, made.steps, host, run="1", token="1")
     return lambda: subprocess.run(["sh"], input=text, capture_output=True, text=True)
 
 
@@ -71,9 +70,9 @@ def test_a_framework_finds_the_libraries_once_it_is_imported(tmp_path, below, lo
     for path, content in library(tmp_path, "libmine.so.6", "6.0.1").items():
         if isinstance(content, bytes):
             (tmp_path / path).write_bytes(content)
-    (tmp_path / "preload.py").write_text(PRELOAD)
+    (tmp_path / "hook.py").write_text(source("py/hook.py"))
     (tmp_path / "framework.py").write_text("import ctypes; ctypes.CDLL('libmine.so.6')")
-    code = f"import preload; preload.watch('framework', '{tmp_path}', {below}); import framework"
+    code = f"import hook; hook.preload('framework', '{tmp_path}', {below}); import framework"
 
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
 

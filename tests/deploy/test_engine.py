@@ -9,7 +9,7 @@ def test_a_failed_host_counts_as_failed_and_unreachable_only_if_never_connected(
         from pyinfra import state
         load_inventory("@local", {})
         host = state.inventory.get_host("@local")
-        engine.fail(host)
+        engine.count_as_failed(host, True)
         first = engine.unreachable(state)
         state.activate_host(host)
         result = [first, engine.unreachable(state), len(state.failed_hosts)]

@@ -21,7 +21,8 @@ FOLDER = Path(__file__).with_name("snapshots")
 CATALOG = Catalog(read)
 GPUS = {"x86_64": "T4", "aarch64": "A100"}
 NAMING = re.compile(
-    r"://|\$NVIDIA|\b(install|newest|enable_stream|enable_components|release_package|conda_create)\b"
+    r"://|\$NVIDIA|#   and"
+    r"|\b(install |newest release|module enable|Debian's sources|package=|micromamba)"
 )
 A100S = {"gpu": "A100", "count": 8, "nvswitch": True}
 

@@ -5,7 +5,7 @@ from distros.archives import Archives
 from stage import SETTINGS, changes
 
 from cudaup import catalog
-from cudaup.deploy import micromamba
+from cudaup.runner import micromamba
 
 ARCHIVE = ("--source", "archive")
 

@@ -4,6 +4,7 @@ import pytest
 
 from cudaup import catalog, facts, plan, settings
 from cudaup.errors import CudaupError
+from cudaup.report.plan import as_json
 
 CATALOG = catalog.load()
 H200 = Path(__file__).with_name("recorded").joinpath("h200-container.txt").read_text()
@@ -13,7 +14,7 @@ def test_a_real_h200_host_keeps_its_driver_and_toolkit():
     host = facts.parse(H200, CATALOG)
     assert [gpu.name for gpu in host.machine.gpus] == ["H200"]
     made = plan.install(settings.Request(), host, CATALOG)
-    assert made.kept[:2] == ("driver 580.178.04", "CUDA 13.0 in /usr/local/cuda-13.0")
+    assert as_json(made)["kept"][:2] == ["driver 580.178.04", "CUDA 13.0 in /usr/local/cuda-13.0"]
     assert [step.id for step in made.steps] == ["shell"]
 
 
@@ -29,7 +30,7 @@ def test_a_banner_before_the_answer_is_passed_over():
 
 def test_a_record_of_a_newer_format_is_refused():
     with pytest.raises(CudaupError, match="Upgrade cudaup"):
-        facts.parse(f"record cudaup-record 2\n{H200}", CATALOG)
+        facts.parse(f"record cudaup-record 3\n{H200}", CATALOG)
 
 
 @pytest.mark.parametrize(

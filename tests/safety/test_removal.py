@@ -88,7 +88,7 @@ def test_an_environment_is_replaced_only_by_one_that_verifies(stage):
     on.host.run(f"python3 -m zipfile -e /srv/wheels/theirs* {site}", user="guest")
 
     wheels.torch(index, "2.7.0", "raise ImportError('libcudnn.so.9: cannot open shared object')")
-    assert "former environment stays in use" in on.error("apply", "--torch", "2.7.0")
+    assert "stays in use" in on.error("apply", "--torch", "2.7.0")
     assert versions() == "2.6.0"
     on.succeeds("apply", "--torch", "2.7.1")
     assert versions() == "2.7.1"

@@ -41,7 +41,7 @@ def test_a_driver_that_fails_verification_is_rolled_back(stage):
     on.succeeds("apply", "--driver", "570", *SMALL)
     ruin = "for f in /usr/lib/x86_64-linux-gnu/libcuda.so.595*; do [ ! -e $f ] || : >$f; done"
     on.host.put("/etc/dpkg/dpkg.cfg.d/ruin", f"post-invoke={ruin}\n")
-    assert on.error("apply", "--driver", "595", *SMALL).endswith("The former driver is back.")
+    assert on.error("apply", "--driver", "595", *SMALL).endswith("The previous driver is back.")
     assert on.driver_versions() == {on.loaded} == {"570.211.01"}
     assert on.driver_computes()
 
@@ -86,7 +86,7 @@ def test_a_driver_that_had_to_wait_for_a_reboot_is_judged_after_it(stage, sound)
         on.succeeds(*newer)
     on.host.run(": > /usr/lib/x86_64-linux-gnu/libcuda.so.595.91.07", user="root")
     # Once it has passed, a later fault is no reason to take it away.
-    assert ("The former driver is back." in on.error(*newer)) != sound
+    assert ("The previous driver is back." in on.error(*newer)) != sound
     assert on.driver_versions() == {"595.91.07" if sound else "570.211.01"}
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudaup.report.checks import fleet, table
+from cudaup.report.checks import check_lines, tally
 from cudaup.report.junit import junit
 from cudaup.verification import Check, Report, parse
 
@@ -26,8 +26,7 @@ def test_a_healthy_answer():
     assert report.ok and report.computes
     document = json.loads(json.dumps(report.as_json()))
     assert document["cuda"] == dict.fromkeys(("driver", "nvcc", "torch", "jax"), "13.0")
-    assert max(map(len, table(report))) <= 80
-    assert table(report)[-1].endswith("The GPU computes.")
+    assert max(map(len, check_lines(report))) <= 80
 
 
 @pytest.mark.parametrize(
@@ -62,15 +61,17 @@ def test_a_damaged_line_fails():
 def test_skipped_is_not_computing():
     report = Report((Check("kernel", "skipped", "this host has no GPU"),))
     assert report.ok
-    assert table(report)[-1] == "1 skipped. Nothing ran on a GPU."
+    assert not report.computes and tally(report) == "1 skipped"
 
 
-def test_a_fleet_shows_like_hosts_once_and_odd_ones_first():
-    reports = {f"gpu{n}": parse(HEALTHY.replace('"seconds": 0', f'"seconds": {n}')) for n in (1, 2)}
-    reports["newer"] = parse(HEALTHY.replace("580.", "590."))
-    reports["broken"] = parse(recorded("stub-library"))
-    headings = [line for line in fleet(reports) if line and not line.startswith(" ")]
-    assert headings == ["broken", "newer", "2 hosts: gpu1, gpu2"]
+def test_failures_come_first_and_skips_are_folded_by_their_reason():
+    skips = (Check(name, "skipped", "this host has no GPU") for name in ("gpu", "kernel", "peers"))
+    report = Report((*skips, Check("nvcc", "passed", "it builds"), Check("torch", "failed", "no")))
+    assert [" ".join(line.split()) for line in check_lines(report)] == [
+        "FAILED torch no",
+        "passed nvcc it builds",
+        "skipped 3 checks this host has no GPU (gpu, kernel, peers)",
+    ]
 
 
 @quick

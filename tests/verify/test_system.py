@@ -189,5 +189,5 @@ def test_the_survey_and_the_check_know_the_newer_kernel(root, older, newer):
     root.kernel(newer)
     assert root.system.next_kernel() == newer
     kernels = f"running {older}\nkernel {older} no no\nkernel {newer} no no"
-    answer = f"prefix /opt\n{kernels}\nend of survey"
+    answer = f"prefix /opt\n{kernels}\nend of facts"
     assert facts.parse(answer, catalog.load()).kernels[-1].release == newer

@@ -3,65 +3,114 @@
 import json
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import nullcontext
+from typing import Any, NoReturn
 
 import click
 
-from cudaup.cli.options import given
+from cudaup.cli.options import Command, given, json_flag
 from cudaup.errors import BadInput, CudaupError
-from cudaup.report import plan as text
-from cudaup.verification import Target
-
-if TYPE_CHECKING:
-    from cudaup.deploy.fleet import Fleet
-    from cudaup.deploy.job import Task
+from cudaup.model.task import Apply, Task
 
 HERE = "@local"
 
-inventory_argument = click.argument("inventory", default=HERE, metavar="[INVENTORY]")
 yes_flag = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 
 
-def prepare(
-    task: "Task", inventory: str, flags: Mapping[str, Any], target: Target | None = None
-) -> "Fleet":
-    from gevent import monkey
-
-    monkey.patch_all()  # Before anything imports ssl, as in the `pyinfra` command.
-    from cudaup.deploy import direct
-
-    data = given(flags, local=inventory == HERE)
-    return direct.prepare(task, inventory, data, target or Target())
-
-
-def change(
-    task: "Task", inventory: str, flags: Mapping[str, Any], yes: bool, as_json: bool
-) -> None:
-    """Show the plan, ask, carry it out, and exit."""
-    fleet = prepare(task, inventory, flags)
-    from cudaup.deploy import direct
-    from cudaup.deploy.fleet import outcomes
-
-    click.echo("\n".join(text.fleet(outcomes(fleet.jobs))), err=as_json)
-    if all(
-        job.error or (task == "remove" and job.plan and not job.plan.steps) for job in fleet.jobs
+def inventory_flags(command: Command) -> Command:
+    """The inventory argument, with the flags that go with one."""
+    for decorate in (
+        click.option("-v", "--verbose", is_flag=True, help="Show every command's output."),
+        click.option(
+            "--limit", metavar="HOSTS", multiple=True, help="Only these: a group or glob."
+        ),
+        click.argument("inventory", default=HERE, metavar="[INVENTORY]"),
     ):
-        finish(fleet, [], as_json)
+        command = decorate(command)
+    return command
+
+
+def change_flags(command: Command) -> Command:
+    """The argument and flags of a command that changes hosts."""
+    return inventory_flags(yes_flag(json_flag(command)))
+
+
+class Fleet:
+    """The hosts that a command's flags name, with their facts gathered and their plans made."""
+
+    def __init__(self, task: Task | None, flags: Mapping[str, Any]) -> None:
+        from gevent import monkey
+
+        monkey.patch_all()  # Before anything imports ssl, as in the `pyinfra` command.
+        from cudaup.deploy import direct
+        from cudaup.report import log, progress
+        from cudaup.runner import new_run
+
+        self.as_json, self.run = flags.get("as_json"), new_run()
+        self._log = log.start(self.run, verbose=flags["verbose"])
+        is_live = sys.stderr.isatty() and not flags["verbose"]
+        self._listener = progress.LiveProgress() if is_live else progress.PlainProgress()
+        data = given(flags, local=flags["inventory"] == HERE)
+        limit = [pattern for each in flags["limit"] for pattern in each.split(",")]
+        self.jobs = direct.prepare(task, flags["inventory"], data, limit, self.run, self._listener)
+
+    def converge(self, *, asked: bool = False) -> None:
+        from cudaup.deploy import direct
+        from cudaup.report.progress import LiveProgress
+
+        live = self._listener.live if isinstance(self._listener, LiveProgress) else None
+        if live:
+            direct.each(direct.log_in_as_root, self.jobs)
+        try:
+            with live or nullcontext():
+                direct.run(self.jobs, asked=asked)
+        except KeyboardInterrupt:
+            raise CudaupError(
+                "Interrupted. Each host ends its present step, and stops. Run again to resume."
+            ) from None
+
+    def show(self, lines: list[str]) -> None:
+        from cudaup.report import log
+
+        log.record(lines)
+        if lines:
+            click.echo("\n".join(lines), err=bool(self.as_json))
+
+    def finish(
+        self, lines: list[str], document: dict[str, object], *, at_least: int = 0
+    ) -> NoReturn:
+        """Print the result as text or as JSON, and exit with the hosts' status."""
+        from cudaup.report import log, result
+
+        status = result.exit_status(self.jobs)
+        if self.as_json:
+            log.record(lines)
+            path = self._log and str(self._log)
+            click.echo(json.dumps({**document, "run": self.run.id, "log": path}, indent=2))
+        else:
+            self.show([*lines, "", f"Log: {self._log}"] if status and self._log else lines)
+        sys.exit(status or at_least)
+
+
+def change(task: Task, flags: Mapping[str, Any]) -> NoReturn:
+    """Show the plan, ask, carry it out, and exit."""
+    fleet = Fleet(task, flags)
+    from cudaup.report import plan, result
+
+    jobs = fleet.jobs
+    fleet.show(plan.fleet(result.planned(jobs), commands=flags["verbose"]))
+    # A host that needs nothing is still verified by `apply`.
+    if not any(job.changes_host or (task == Apply() and not job.error) for job in jobs):
+        fleet.finish([], result.as_json(jobs))
     click.echo(err=True)
-    if not yes and any(job.disruptive or (job.plan and job.plan.steps) for job in fleet.jobs):
-        if not sys.stdin.isatty():
-            raise BadInput("There is no terminal to ask on. Add -y to go ahead.")
+    asks = not flags["yes"] and any(job.changes_host for job in jobs)
+    if asks and not sys.stdin.isatty():
+        raise BadInput("There is no terminal to ask on. Add -y to go ahead.")
+    if asks:
         click.confirm("Go ahead?", abort=True, err=True)
-    try:
-        direct.run(fleet)
-    except KeyboardInterrupt:
-        raise CudaupError(
-            "Interrupted. Each host ends the step that it is in, and stops. Run again to carry on."
-        ) from None
-    finish(fleet, ["", *fleet.summary()], as_json)
-
-
-def finish(fleet: "Fleet", lines: list[str], as_json: bool, *, at_least: int = 0) -> None:
-    if lines or as_json:
-        click.echo(json.dumps(fleet.as_json(), indent=2) if as_json else "\n".join(lines))
-    sys.exit(fleet.exit_status or at_least)
+    fleet.converge(asked=asks)
+    # A plan that was not the approved one is shown, as the reason why its host stopped.
+    news = {
+        job.name: job.plan for job in jobs if job.error and job.plan and job.plan != job.approved
+    }
+    fleet.finish([*plan.fleet(news), "", *result.summary(jobs)], result.as_json(jobs))

@@ -18,7 +18,6 @@ from cudaup.report import plan as text
 
 
 @click.command()
-@hosts.inventory_argument
 @setting_flags(settings.keys_for("lock"))
 @machine_flags
 @click.option(
@@ -28,7 +27,8 @@ from cudaup.report import plan as text
     default="cudaup.lock",
     help="Default: cudaup.lock.",
 )
-def lock(inventory: str, output: str, **flags: Any) -> None:
+@hosts.inventory_flags
+def lock(output: str, **flags: Any) -> None:
     """Pin every package, archive and wheel, with its hash.
 
     It has an entry for each kind of host in INVENTORY, or for the machine that --os describes.
@@ -44,7 +44,7 @@ def lock(inventory: str, output: str, **flags: Any) -> None:
         raise BadInput(f"There is no folder {Path(output).parent} to write to.")
     if output != "-":
         lockfile.check_replaceable(output)
-    known, surveyed = catalog.load(), _surveys(inventory, flags)
+    known, surveyed = catalog.load(), _surveys(flags)
     from cudaup import locking  # Only now: reaching hosts has to come before importing ssl.
 
     entries = {}
@@ -64,16 +64,16 @@ def lock(inventory: str, output: str, **flags: Any) -> None:
     click.echo(f"Wrote {output}, with {count} files pinned.", err=True)
 
 
-def _surveys(inventory: str, flags: dict[str, Any]) -> dict[str, tuple[Request, Host]]:
+def _surveys(flags: dict[str, Any]) -> dict[str, tuple[Request, Host]]:
     known = catalog.load()
     if machine := described(flags, known):
-        if inventory != hosts.HERE:
+        if flags["inventory"] != hosts.HERE:
             raise BadInput("Give an inventory or --os, not both.")
         request = settings.parse(given(flags, local=False), known, strict=True)
         return {str(machine.os): (request, bare_host(machine, request.prefix, known))}
     # The inventory may already name the file that this is about to write.
-    jobs = hosts.prepare("survey", inventory, flags | {"cuda_lock": ""}).jobs
+    jobs = hosts.Fleet(None, flags | {"cuda_lock": ""}).jobs
     for job in jobs:
         if job.error:
-            raise CudaupError(f"{job.connection.name}: {job.error} No lock file was written.")
-    return {job.connection.name: (job.request, job.survey) for job in jobs}
+            raise CudaupError(f"{job.name}: {job.error} No lock file was written.")
+    return {job.name: (job.session.request, job.session.host) for job in jobs}

@@ -76,7 +76,9 @@ def described(flags: Mapping[str, Any], catalog: Catalog) -> Machine | None:
 
 def given(flags: Mapping[str, Any], *, local: bool = True) -> dict[str, Any]:
     """Pick out the settings that were passed. On this machine a prefix may be a relative path."""
-    data = {key: value for key, value in flags.items() if value is not None and key not in _MACHINE}
+    data = {
+        key: value for key, value in flags.items() if value is not None and key in settings.KEYS
+    }
     prefix = data.get("cuda_prefix")
     if local and prefix and not prefix.startswith("~"):
         data["cuda_prefix"] = str(Path(prefix).resolve())

@@ -11,17 +11,18 @@ from cudaup.cli import hosts
 from cudaup.cli.options import described, given, json_flag, machine_flags, setting_flags
 from cudaup.errors import BadInput, Conflict
 from cudaup.facts.bare import bare_host
+from cudaup.model.task import Apply
 from cudaup.plan import install
 from cudaup.report import plan as text
 
 
 @click.command()
-@hosts.inventory_argument
 @setting_flags()
 @machine_flags
 @click.option("--commands", is_flag=True, help="Show each step's commands and files.")
+@hosts.inventory_flags
 @json_flag
-def plan(inventory: str, commands: bool, as_json: bool, **flags: Any) -> None:
+def plan(commands: bool, **flags: Any) -> None:
     """Show what `apply` would do, and why. Changes nothing.
 
     INVENTORY is a pyinfra inventory; the default is this machine. With --os, the plan is for a
@@ -37,13 +38,13 @@ def plan(inventory: str, commands: bool, as_json: bool, **flags: Any) -> None:
     known = catalog.load()
     machine = described(flags, known)
     if machine is None:
-        fleet = hosts.prepare("install", inventory, flags)
-        from cudaup.deploy.fleet import outcomes
+        fleet = hosts.Fleet(Apply(), flags)
+        from cudaup.report import result
 
-        lines = text.fleet(outcomes(fleet.jobs), commands=commands)
+        lines = text.fleet(result.planned(fleet.jobs), commands=commands)
         drifted = any(job.plan and job.plan.drift for job in fleet.jobs)
-        return hosts.finish(fleet, lines, as_json, at_least=int(drifted))
-    if inventory != hosts.HERE:
+        fleet.finish(lines, result.as_json(fleet.jobs), at_least=int(drifted))
+    if flags["inventory"] != hosts.HERE:
         raise BadInput("Give an inventory or --os, not both.")
 
     request = settings.parse(given(flags, local=False), known, strict=True)
@@ -53,7 +54,7 @@ def plan(inventory: str, commands: bool, as_json: bool, **flags: Any) -> None:
         host = {"stack": conflict.as_json(), "reboot": False, "steps": [], "ok": False}
         lines = text.refusal(conflict)
     else:
-        host, lines = made.as_json() | {"ok": True}, text.plan_lines(made, commands)
+        host, lines = text.as_json(made) | {"ok": True}, text.plan_lines(made, commands)
     document = {"ok": host["ok"], "hosts": [{"name": str(machine.os), **host}]}
-    click.echo(json.dumps(document, indent=2) if as_json else "\n".join(lines))
+    click.echo(json.dumps(document, indent=2) if flags["as_json"] else "\n".join(lines))
     sys.exit(not host["ok"])

@@ -1,6 +1,6 @@
-"""The deploys: `install`, `verify`, `remove` and `rollback`, for use in pyinfra deploy files."""
+"""The pyinfra operations: `install`, `verify`, `rollback`, `remove` and `clean`."""
 
 from cudaup.deploy.engine import carry_on_past_failed_hosts
-from cudaup.deploy.operations import install, remove, rollback, verify
+from cudaup.deploy.operations import clean, install, remove, rollback, verify
 
-__all__ = ["carry_on_past_failed_hosts", "install", "remove", "rollback", "verify"]
+__all__ = ["carry_on_past_failed_hosts", "clean", "install", "remove", "rollback", "verify"]

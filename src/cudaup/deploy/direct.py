@@ -1,37 +1,71 @@
-"""The same jobs for the `cudaup` command, which has its own flags, question and exit status."""
+"""The jobs of the `cudaup` command, which has its own flags, question and exit status."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from gevent.pool import Pool
 
 from cudaup import catalog, settings
-from cudaup.deploy.fleet import Fleet
 from cudaup.deploy.inventory import load_inventory
-from cudaup.deploy.job import Job, Task
-from cudaup.errors import BadInput
-from cudaup.verification import Target
+from cudaup.errors import BadInput, CudaupError
+from cudaup.model.generation import Run
+from cudaup.model.task import Rollback, Task
+from cudaup.runner import Job, Listener, Rollout, Session, converge, rollback_of
 
 PARALLEL = 64
 
 
-def prepare(task: Task, inventory: str, data: Mapping[str, object], target: Target) -> Fleet:
-    """Every host's settings are read before any host is contacted."""
-    settings.parse(data, catalog.load(), strict=True)
-    fleet = Fleet()
-    for connection in load_inventory(inventory, data):
+def prepare(
+    task: Task | None,
+    inventory: str,
+    data: Mapping[str, object],
+    limit: Sequence[str],
+    run: Run,
+    listener: Listener,
+) -> list[Job]:
+    """Plan for every host. All their settings are read before any is contacted."""
+    known, jobs = catalog.load(), []
+    settings.parse(data, known, strict=True)
+    for connection in load_inventory(inventory, data, limit):
         try:
-            request = settings.parse(connection.data, catalog.load())
+            request = settings.parse(connection.data, known)
         except BadInput as error:
             raise BadInput(f"{connection.name}: {error}") from None
-        fleet.jobs.append(Job(task, connection, request, catalog.load(), target))
-    _each(Job.prepare, fleet.jobs)
-    return fleet
+        session = Session(connection, request, known, run, listener)
+        jobs.append(Job(task, session, settings.as_given(connection.data)))
+    each(Job.gather, jobs)
+    if isinstance(task, Rollback) and not all(job.error for job in jobs):
+        try:
+            task = rollback_of(jobs, task.run)
+        except CudaupError as error:
+            for job in jobs:
+                job.error = job.error or error
+    for job in jobs:
+        job.make_plan(task)
+    return jobs
 
 
-def run(fleet: Fleet) -> None:
-    _each(fleet.run, [job for job in fleet.jobs if not job.error])
-    _each(lambda job: job.connection.close(), fleet.jobs)
+def log_in_as_root(job: Job) -> None:
+    """Ask for sudo's password now, before a live table takes the terminal over."""
+    try:
+        if not job.error and job.changes_host and job.session.needs_root:
+            job.session.transport.run("true", escalate=True)
+    except CudaupError as error:
+        job.error = error
 
 
-def _each(function: Callable[[Job], None], jobs: list[Job]) -> None:
+def run(jobs: Sequence[Job], *, asked: bool) -> None:
+    """If someone was `asked`, time has passed, so each host is planned again."""
+    rollout = Rollout()
+
+    def one(job: Job) -> None:
+        job.approved = job.plan
+        if asked:
+            job.prepare()
+        converge(job, rollout)
+
+    each(one, [job for job in jobs if not job.error])
+    each(lambda job: job.session.transport.close(), jobs)
+
+
+def each(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:
     Pool(PARALLEL).map(function, jobs)

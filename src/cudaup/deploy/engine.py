@@ -5,15 +5,20 @@ tests/deploy/test_engine.py holds a contract for each use.
 
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 from pyinfra.api import Host, State
 
 
-def fail(host: Host) -> None:
-    """`state.fail_hosts` would prompt, and raise for the last host; `--no-wait` forgets."""
+def argument(host: Host, name: str) -> Any:
+    """A global argument of the operation that the host is in."""
+    return dict(host.current_op_global_arguments or {}).get(name)
+
+
+def count_as_failed(host: Host, failed: bool) -> None:
+    """Decide pyinfra's exit status, which `--dry` and `--no-wait` would leave at 0."""
     host = host.state.inventory.get_host(host.name)  # Not the per-greenlet proxy.
-    host.state.failed_hosts.add(host)
-    host.state.active_hosts.discard(host)
+    (host.state.failed_hosts.add if failed else host.state.failed_hosts.discard)(host)
 
 
 def has_queue(state: State, seen: Iterable[str]) -> bool:

@@ -1,147 +1,170 @@
-"""The deploys, as the `pyinfra` command runs them.
+"""The operations, for pyinfra deploys. Each takes the settings and pyinfra's global arguments.
 
-Each host gets one operation, which runs its whole plan. Were each step an operation, every host
+A host gets one operation, which runs its whole plan. Were each step an operation, every host
 would wait for the slowest at every step, and no host could go first and be rolled back.
 """
 
-import atexit
-import sys
-from collections.abc import Generator
-from functools import cache
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-import click
 import gevent
 from pyinfra import context
-from pyinfra.api import FunctionCommand, Host, State, deploy, operation
+from pyinfra.api import FunctionCommand, Host, OperationValueError, State, operation
+from pyinfra.api.operation import OperationMeta
 
 from cudaup import catalog, settings
 from cudaup.deploy import engine
 from cudaup.deploy.connection import Connection
-from cudaup.deploy.fleet import Fleet, outcomes
-from cudaup.deploy.job import Job, Task
-from cudaup.errors import BadInput
-from cudaup.lines import wrap
-from cudaup.report import plan as text
-
-TITLES = {
-    "install": "Carry out the plan, then verify",
-    "verify": "Verify",
-    "remove": "Remove what cudaup added",
-    "rollback": "Roll back, then verify",
-}
+from cudaup.deploy.shared import SharedRun
+from cudaup.errors import BadInput, CudaupError
+from cudaup.model.task import Apply, Clean, Remove, Rollback, Task, Verify
+from cudaup.runner import Job, Session, converge, rollback_of
 
 
-@deploy("cudaup")
-def install(**given: Any) -> None:
+def install(**arguments: Any) -> OperationMeta:
     """Install the driver, CUDA, cuDNN and frameworks that the settings name, and verify them.
 
     Settings are read from host data; keyword arguments take precedence.
     """
-    _declare("install", given)
+    return _add("install", Apply(), arguments)
 
 
-@deploy("cudaup")
-def verify(**given: Any) -> None:
+def verify(**arguments: Any) -> OperationMeta:
     """Prove that the host's stack computes. Changes nothing."""
-    _declare("verify", given)
+    return _add("verify", Verify(), arguments)
 
 
-@deploy("cudaup")
-def remove(**given: Any) -> None:
-    """Take away what cudaup added, and nothing else."""
-    _declare("remove", given)
+def rollback(run: str | None = None, **arguments: Any) -> OperationMeta:
+    """Undo the fleet's latest run, or the one with this id, on the hosts that it changed."""
+    return _add("rollback", Rollback(str(run) if run else None), arguments)
 
 
-@deploy("cudaup")
-def rollback(**given: Any) -> None:
-    """Go back to the stack from before the last run that changed anything."""
-    _declare("rollback", given)
+def remove(**arguments: Any) -> OperationMeta:
+    """Take away all that cudaup added, or just `cuda_env`, `cuda_toolkits` or `cuda_components`.
+
+    Those count as keywords or with `--data`. In an inventory they say what to install.
+    """
+    given = {**context.inventory.get_override_data(), **arguments}
+    parts = {key: given[key] for key in Remove.SETTINGS if key in given}
+    with _bad_input_stops_the_run():
+        task = Remove.of(settings.parse(parts, catalog.load()), parts)
+    return _add("remove", task, arguments)
 
 
-class _Run:
-    """What the hosts of one pyinfra run share. pyinfra has no hook for the end of a stage."""
-
-    def __init__(self, state: State) -> None:
-        self.fleet = Fleet()
-        self._state = state
-        self._preparing = 0
-        self._unshown: list[Job] = []
-        atexit.register(self._summarise)
-
-    def prepare(self, job: Job) -> None:
-        """The last host to be ready prints all their plans."""
-        self.fleet.jobs.append(job)
-        self._preparing += 1
-        job.prepare()
-        gevent.idle()
-        self._preparing -= 1
-        self._unshown.append(job)
-        seen = (each.connection.name for each in self.fleet.jobs)
-        if not (self._preparing or engine.has_queue(self._state, seen)):
-            self.show_plans()
-
-    def show_plans(self) -> None:
-        _echo(text.fleet(outcomes(self._unshown)))
-        self._unshown.clear()
-
-    def _summarise(self) -> None:
-        self.show_plans()  # The hosts in the queue may never have called cudaup.
-        ran = any(job.ended for job in self.fleet.jobs)
-        told = Fleet([job for job in self.fleet.jobs if ran or job.error])
-        lines = told.summary()
-        if names := sorted(engine.unreachable(self._state)):
-            lines += [*text.heading(names), "Could not be reached, so nothing was done there."]
-        _echo(lines)
+def clean(keep: int = 0, older_than: int | None = None, **arguments: Any) -> OperationMeta:
+    """Delete the builds that only previous generations need, beyond the last `keep`."""
+    return _add("clean", Clean(keep, older_than), arguments)
 
 
-_run_of = cache(_Run)
-
-
-def _declare(task: Task, given: dict[str, Any]) -> None:
-    try:
-        connection = Connection(context.host)
+def _add(name: str, task: Task, arguments: Mapping[str, Any]) -> OperationMeta:
+    options = {key: value for key, value in arguments.items() if key == "name" or key[0] == "_"}
+    given = {key: value for key, value in arguments.items() if key not in options}
+    data = {**context.host.data.dict(), **given}
+    with _bad_input_stops_the_run():
         settings.check_keys(given, strict=True)
-        request = settings.parse({**connection.data, **given}, catalog.load())
+        request, shown = settings.parse(data, catalog.load()), settings.as_given(data)
+    shared = SharedRun.of(context.host.state)
+    job: Job | None = None
+
+    def commands(**_: str) -> Generator[FunctionCommand]:
+        """pyinfra runs this to detect changes, again to execute, and again for each retry."""
+        nonlocal job
+        host, executing = context.host, context.state.is_executing
+        if not job:
+            may_escalate = options.get("_sudo") is not False
+            connection = Connection(
+                host, host.current_op_global_arguments, may_escalate=may_escalate
+            )
+            session = Session(connection, request, catalog.load(), shared.run, shared.listener)
+            job = Job(task, session, shown)
+        yield from (_execute if executing else _detect)(job, shared, host)
+
+    commands.__name__, commands.__module__ = name, "cudaup"
+    with _bad_input_stops_the_run():
+        return operation()(commands)(**{**shown, **options})
+
+
+def _detect(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionCommand]:
+    """Show the plan. A refusal is not final: an earlier operation may yet remove its cause."""
+    with shared.planning(job):
+        _prepare(job, shared, host)
+    job.approved = job.plan
+    # It counts only if nothing is executed, as under --dry. `_if` may skip the operation.
+    is_certain = not isinstance(job.task, Verify) and not engine.argument(host, "_if")
+    if job.error and is_certain and not engine.argument(host, "_ignore_errors"):
+        engine.count_as_failed(host, True)
+    if job.error or job.changes_host:
+        yield FunctionCommand(_fail, (), {})
+
+
+def _execute(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionCommand]:
+    """Plan from what the host is now. One that needs nothing yields nothing, and is unchanged."""
+    engine.count_as_failed(host, False)
+    job.ended = False
+    with shared.planning(job):
+        _prepare(job, shared, host)
+    rollout = shared.rollout(str(host.current_op_hash))
+
+    def carry_out(state: State, host: Host) -> bool:
+        try:
+            converge(job, rollout)
+        finally:
+            if not job.ended:
+                job.error, job.ended = CudaupError("It was stopped. Run again to resume."), True
+            engine.count_as_failed(host, bool(job.error) and not ignored)
+        return not job.error
+
+    ignored = engine.argument(host, "_ignore_errors")
+    if job.changes_host:
+        yield FunctionCommand(carry_out, (), {})
+        return
+    with gevent.Timeout(engine.argument(host, "_timeout"), False):
+        carry_out(context.state, host)
+    if job.error:
+        yield FunctionCommand(_fail, (), {})
+
+
+def _prepare(job: Job, shared: SharedRun, host: Host) -> None:
+    job.gather()
+    if isinstance(job.task, Rollback) and not job.error:
+        wanted, key = job.task.run, (str(host.current_op_hash), context.state.is_executing)
+        try:
+            chosen = shared.once(key, _fleets_rollback(job, host, wanted))
+        except CudaupError as error:
+            job.error = error
+            return
+        job.make_plan(chosen)
+    else:
+        job.make_plan()
+
+
+def _fleets_rollback(job: Job, host: Host, wanted: str | None) -> Callable[[], Rollback]:
+    """The first host to get here looks at all the others, since the latest run is the fleet's."""
+    arguments, session = host.current_op_global_arguments, job.session
+    others = [each for each in host.state.inventory.get_active_hosts() if each.name != host.name]
+
+    def choose() -> Rollback:
+        jobs = [job]
+        for other in others:
+            prefix = other.data.get("cuda_prefix", job.settings.get("cuda_prefix"))
+            request = settings.override(session.request, {"cuda_prefix": prefix}, session.catalog)
+            connection = Connection(other, arguments)
+            jobs.append(Job(None, Session(connection, request, session.catalog, session.run)))
+        gevent.joinall([gevent.spawn(each.gather) for each in jobs[1:]], raise_error=True)
+        return rollback_of(jobs, wanted, engine.unreachable(host.state))
+
+    return choose
+
+
+def _fail(state: State, host: Host) -> bool:
+    return False
+
+
+@contextmanager
+def _bad_input_stops_the_run() -> Iterator[None]:
+    """A mistake in the settings may be anyone's, so it stops every host."""
+    try:
+        yield
     except BadInput as error:
-        # A mistake in the settings may be anyone's, so it stops every host.
-        _echo(wrap("", f"Error: {error} No host was changed."))
-        sys.exit(error.exit_status)
-    run = _run_of(context.host.state)
-    job = Job(task, connection, request, catalog.load())
-    run.prepare(job)
-    if job.error:
-        engine.fail(context.host)
-    elif job.plan and (job.plan.steps or job.disruptive):
-        _carry_out(fleet=run.fleet, job=job, name=TITLES[task])
-    elif task != "remove":
-        _check(fleet=run.fleet, job=job, name=TITLES["verify"])
-
-
-@operation()
-def _carry_out(fleet: Fleet, job: Job) -> Generator[FunctionCommand]:
-    yield FunctionCommand(_execute, (fleet, job), {})
-
-
-@operation()
-def _check(fleet: Fleet, job: Job) -> Generator[FunctionCommand]:
-    """Yields a command only to fail, so that pyinfra counts a sound host as unchanged."""
-    if context.state.is_executing and not _execute(context.state, context.host, fleet, job):
-        yield FunctionCommand(lambda state, host: False, (), {})
-
-
-def _execute(state: State, host: Host, fleet: Fleet, job: Job) -> bool:
-    _run_of(state.inventory.get_host(host.name).state).show_plans()
-    earlier = (each for each in fleet.jobs if each.ended and each.connection.name == host.name)
-    if any(earlier):  # An earlier call in this deploy has changed what the survey found.
-        job.prepare()
-    if not job.error:
-        fleet.run(job)
-    if job.error:
-        state.failed_hosts.add(state.inventory.get_host(host.name))  # `--no-wait` would not.
-    return job.error is None
-
-
-def _echo(lines: list[str]) -> None:
-    if lines:
-        click.echo("\n".join(["", *lines, ""]), err=True)
+        raise OperationValueError(f"{context.host.name}: {error} No host was changed.") from None

@@ -1,9 +1,10 @@
-"""What a survey would find on a described machine: a fresh install, with its usual kernel."""
+"""The facts of a described machine: a fresh install, with its usual kernel."""
 
 import re
 
 from cudaup.catalog import Catalog
-from cudaup.model.host import SYSTEM_PREFIX, Host, Kernel, Package
+from cudaup.model.host import Host, Kernel, Package
+from cudaup.model.layout import Layout
 from cudaup.model.machine import Machine
 
 
@@ -16,7 +17,7 @@ def bare_host(machine: Machine, prefix: str | None, catalog: Catalog) -> Host:
     flavour = re.sub(r"^.*?-(?=[a-z])", "", release)
     return Host(
         machine,
-        prefix or SYSTEM_PREFIX,
+        Layout(prefix, system_wide=False) if prefix else Layout(),
         kernels=(Kernel(release),),
         packages={f"linux-image-{flavour}": Package(release)} if platform.manager == "apt" else {},
         programs=frozenset({"xz", "bzip2", "gpgv", "libxml2"}),

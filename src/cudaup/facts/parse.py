@@ -1,66 +1,47 @@
-"""Reads what survey.sh prints. The host's text is untrusted, so each fact must fit a pattern."""
+"""Reads what remote/sh/facts.sh prints."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from packaging.version import Version
 
 from cudaup.catalog import Catalog, instances
 from cudaup.errors import CudaupError
+from cudaup.facts import state
+from cudaup.facts.lines import NAME, NUMBER, PATH, Facts
+from cudaup.facts.migration import migrated
 from cudaup.model.host import Disk, Host, Kernel, Package
+from cudaup.model.layout import SYSTEM_PREFIX, Layout
 from cudaup.model.machine import Detected, Driver, Machine, Module, Os
 from cudaup.model.record import Record
 
-END = "end of survey"
-NAME = r"[A-Za-z0-9][\w.+~-]*"
-NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,3}"
-PATH = r"(?:/(?!\.\.?(?:/| |$))[\w.+@-]+)+"
+END = "end of facts"
+_NETWORK_FILE_SYSTEMS = r"(nfs|lustre|gpfs|ceph|fhgfs|cifs|smb|afs|panfs|fuse|gfs|ocfs|UNKNOWN).*"
 
 
-class _Facts:
-    def __init__(self, lines: list[str]) -> None:
-        self.lines: dict[str, list[str]] = defaultdict(list)
-        for line in lines:
-            key, _, rest = line.partition(" ")
-            self.lines[key].append(rest)
-
-    def all(self, key: str, pattern: str) -> list[tuple[str, ...]]:
-        matches = (re.fullmatch(pattern, line) for line in self.lines[key])
-        return list(dict.fromkeys(match.groups("") for match in matches if match))
-
-    def pairs(self, key: str, pattern: str) -> list[tuple[str, str]]:
-        return [(first, second) for first, second in self.all(key, pattern)]
-
-    def one(self, key: str, pattern: str) -> str | None:
-        return next((groups[0] for groups in self.all(key, pattern)), None)
-
-    def __contains__(self, flag: str) -> bool:
-        return flag in self.lines["is"]
-
-
-def parse(output: str, catalog: Catalog) -> Host:
+def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
     lines = output.splitlines()
-    if lines[-1:] != [END]:
-        raise CudaupError("The survey was cut off, so nothing is known about this host.")
-    facts = _Facts(lines)
-    prefix = facts.one("prefix", f"({PATH})")
-    if not prefix:
-        raise CudaupError(
-            "The home folder's path has spaces or shell characters, which CUDA's tools "
-            "cannot work under. Set cuda_prefix to another folder."
-        )
+    if END not in lines:
+        raise CudaupError("The host's answer was cut off, so nothing is known about it.")
+    facts = Facts(lines)
+    record = Record(tuple(facts.lines["record"]))
+    layout = _layout(facts, record, prefix_given)
     packages = {
         name: Package(version, maker, status == "ok")
         for status, name, version, maker in facts.all(
             "package", rf"(ok|broken) ({NAME}) (?:[0-9]+:)?({NAME}) ?(.*)"
         )
     }
-    kernels = _kernels(facts)
-    return Host(
-        machine=_machine(facts, catalog, prefix, packages, kernels),
-        prefix=prefix,
+    kernels, builds = _kernels(facts), state.builds(facts, layout)
+    generations = state.generations(facts, "generation", layout)
+    latest = generations[-1].number if generations else 0
+    pending = [each for each in state.generations(facts, "pending", layout) if each.number > latest]
+    sizes = {name: int(kb) << 10 for kb, name in facts.pairs("size", rf"([0-9]{{1,15}}) ({NAME})")}
+    host = Host(
+        machine=_machine(facts, catalog, layout.prefix, packages, kernels),
+        layout=layout,
         root=facts.lines["uid"] == ["0"],
         writable="writable" in facts,
         boot_id=facts.one("boot", r"([0-9a-f-]+)") or "",
@@ -77,21 +58,46 @@ def parse(output: str, catalog: Catalog) -> Host:
         loaded=facts.one("loaded", f"({NUMBER})"),
         activation=facts.one("activation", "(pending|tried)"),
         cuda_home_line=facts.one("environment", "(.*)"),
-        record=Record(tuple(facts.lines["record"])),
+        has_python="python" in facts,
+        network_file_system=bool(facts.one("file-system", _NETWORK_FILE_SYSTEMS)),
+        record=record,
         files=dict(facts.pairs("file", r"(\S+) (\w+)")),
         links=dict(facts.pairs("link", rf"({PATH}) ({PATH})")),
-        built=frozenset(facts.lines["built"]),
-        wheels=tuple(facts.lines["wheel"]),
-        unfinished=frozenset(facts.lines["unfinished"]),
-        last_run=facts.one("last-run", "(.*)") or "",
-        reversible="reversible" in facts,
-        unproven="unproven" in facts,
-        locked="locked" in facts,
+        lost_files=dict(facts.pairs("lost-file", rf"({NAME}) ({PATH})")),
+        builds=builds,
+        generations=generations,
+        pending=pending[0] if pending else None,
+        unfinished=frozenset(filter(None, facts.lines["unfinished"])),
+        cache_size=sizes.pop("work", 0),
+        saved_drivers=sizes,
+        driver_unverified=bool(facts.lines["driver-to-verify"]),
+        last_change=facts.one("last-run", "(.*)") or "",
+        changing="changing" in facts,
     )
+    whole = tuple(each for each in host.machine.pythons if not host.damage(each.path))
+    host = replace(host, machine=replace(host.machine, pythons=whole))
+    return migrated(host, facts, catalog)
+
+
+def _layout(facts: Facts, record: Record, prefix_given: bool) -> Layout:
+    prefix = facts.one("prefix", f"({PATH})")
+    if not prefix:
+        raise CudaupError(
+            "The home folder's path has spaces or shell characters, which CUDA's tools "
+            "cannot work under. Set cuda_prefix to another folder."
+        )
+    if origin := facts.one("moved-from", f"({PATH})"):
+        raise CudaupError(
+            f"What is in {prefix} was installed as {origin}, and has since been moved or copied. "
+            f"Its programs work only there. Make {origin} lead to it again, or name another prefix."
+        )
+    # Naming the system's own prefix does not turn what is there into an install in a folder.
+    in_folder = prefix_given and (not record.lines or f"{prefix}/env.sh" in record.entries("file"))
+    return Layout(prefix, prefix == SYSTEM_PREFIX and not in_folder)
 
 
 def _machine(
-    facts: _Facts,
+    facts: Facts,
     catalog: Catalog,
     prefix: str,
     packages: Mapping[str, Package],
@@ -136,7 +142,7 @@ def _machine(
             if re.match("lib(nccl|nvinfer|cutensor|cusparselt)", name)
         ),
         # Ours first, so that a Python which arrives later does not unseat an environment's.
-        pythons=tuple(sorted(pythons, key=lambda python: not python.path.startswith(prefix))),
+        pythons=tuple(sorted(pythons, key=lambda python: not python.path.startswith(f"{prefix}/"))),
         gcc=int(gcc) if gcc else None,
         avx="avx" in facts or arch != "x86_64",
         secure_boot="secure-boot" in facts,
@@ -144,7 +150,7 @@ def _machine(
     )
 
 
-def _os(facts: _Facts) -> Os:
+def _os(facts: Facts) -> Os:
     fields = dict(facts.pairs("os", r"""(\w+)=["']?([\w. -]*)["']?\s*"""))
     codenames = ("UBUNTU_CODENAME", "DEBIAN_CODENAME", "VERSION_CODENAME")
     return Os(
@@ -155,13 +161,13 @@ def _os(facts: _Facts) -> Os:
     )
 
 
-def _pci(facts: _Facts, device_class: str) -> list[tuple[str, ...]]:
+def _pci(facts: Facts, device_class: str) -> list[tuple[str, ...]]:
     """Device id, subsystem id and bound driver, for each NVIDIA device of this class."""
     pattern = rf"0x{device_class}\w\w 0x([0-9a-f]{{4}}) (?:0x)?(\S+) ?([\w-]*)"
     return [match.groups() for line in facts.lines["pci"] if (match := re.fullmatch(pattern, line))]
 
 
-def _kernels(facts: _Facts) -> tuple[Kernel, ...]:
+def _kernels(facts: Facts) -> tuple[Kernel, ...]:
     installed = {
         release: Kernel(release, headers == "yes", module == "yes", compiler or None)
         for release, headers, module, compiler in facts.all(
@@ -181,7 +187,7 @@ def _in_version_order(release: str) -> list[list[int]]:
 
 
 def _driver(
-    facts: _Facts, kind: str, packages: Mapping[str, Package], kernels: tuple[Kernel, ...]
+    facts: Facts, kind: str, packages: Mapping[str, Package], kernels: tuple[Kernel, ...]
 ) -> Driver | None:
     loaded = facts.one("loaded", f"({NUMBER})") or facts.one("nvrm", rf"NVRM.*?  ({NUMBER})  .*")
     if kind not in ("machine", "jetson"):
@@ -220,7 +226,7 @@ def _driver(
     )
 
 
-def _module(facts: _Facts, driver_packages: Mapping[str, Package]) -> Module | None:
+def _module(facts: Facts, driver_packages: Mapping[str, Package]) -> Module | None:
     """What the packages hold, else what is loaded."""
     names = [name for name in driver_packages if re.search(r"dkms|kmod|kernel|\bopen\b|-G0", name)]
     if evidence := " ".join(names or facts.lines["nvrm"][:1]):
@@ -228,7 +234,7 @@ def _module(facts: _Facts, driver_packages: Mapping[str, Package]) -> Module | N
     return None
 
 
-def _cudnns(facts: _Facts, prefix: str, packages: Mapping[str, Package]) -> tuple[Detected, ...]:
+def _cudnns(facts: Facts, prefix: str, packages: Mapping[str, Package]) -> tuple[Detected, ...]:
     found = []
     for folder, version in facts.all("library", rf"({PATH})/libcudnn\.so\.({NUMBER})"):
         labels = (
@@ -237,6 +243,6 @@ def _cudnns(facts: _Facts, prefix: str, packages: Mapping[str, Package]) -> tupl
             if name.startswith("libcudnn") and package.version.startswith(version)
         )
         cuda = re.search(r"cuda-?([0-9]{1,2})", " ".join([*labels, folder]))
-        if not folder.startswith(prefix):
+        if not folder.startswith(f"{prefix}/"):
             found.append(Detected(version, folder, int(cuda[1]) if cuda else None))
     return tuple(found)

@@ -2,23 +2,26 @@
 
 from dataclasses import replace
 
-from cudaup import plan
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict
 from cudaup.locking import conda, packages, wheels
 from cudaup.model.host import Host
+from cudaup.model.installed import Environment
 from cudaup.model.lock import Entry, Pin
 from cudaup.model.request import Request
 from cudaup.model.stack import Stack
-from cudaup.plan import Step, locked
+from cudaup.plan import Step, driver, environment, locked
 from cudaup.plan.context import PlanContext
+from cudaup.plan.install import requested, solve
 from cudaup.plan.managers import manager_for
-from cudaup.resolve import resolve
 
 
 def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
-    kind, host = locked.kind_of(request, host, catalog), locked.borrowing_nothing(host)
-    stack = resolve(request, host.machine, catalog)
+    kind, host = locked.kind_of(request, host, catalog), locked.without_own_software(host)
+    if request.toolkits:
+        raise Conflict("A lock file holds one toolkit. Leave cuda_toolkits out.")
+    host = replace(host, generations=(), pending=None, builds={})
+    stack = solve(request, host.machine, catalog)
     settings = _frameworks(stack) | _driver(request, host, stack, catalog)
     if settings.get("cuda_driver", "keep") != "keep":
         host = replace(host, machine=replace(host.machine, driver=None))
@@ -27,7 +30,7 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
 
     def solved(settings: dict[str, str]) -> PlanContext:
         wishes = locked.pinned(request, Entry(kind, settings, {}), catalog)
-        return PlanContext(wishes, host, resolve(wishes, host.machine, catalog), catalog)
+        return PlanContext(wishes, host, solve(wishes, host.machine, catalog), catalog)
 
     # These bind every framework, so where two frameworks differ they stay as they were asked.
     asked = {"cuda": request.cuda, "cudnn": request.cudnn, "cuda_python": request.python}
@@ -46,8 +49,8 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
         for step in _drawing(context)
         if step.lock_request
     }
-    if driver := pins.get("packages driver"):
-        settings["cuda_driver"] = packages.upstream(driver[0].version)
+    if locked_driver := pins.get("packages driver"):
+        settings["cuda_driver"] = packages.upstream(locked_driver[0].version)
     return Entry(kind, settings, pins)
 
 
@@ -95,7 +98,10 @@ def _choices(stack: Stack) -> object:
 
 def _drawing(context: PlanContext) -> list[Step]:
     """Outside the prefix, a step with nothing to pin takes the distro's own packages."""
-    steps = plan.all_steps(context)
+    parts, own = requested(context)
+    environments = [part for part in parts if isinstance(part, Environment)]
+    python = environment.python_for_verification(context, environments)
+    steps = [*driver.steps(context), *own, *python]
     for step in steps:
         if step.download_mb and step.in_prefix and not step.lock_request:
             raise Conflict(f'"{step.name}" cannot be locked. Leave it out of the request.')

@@ -27,9 +27,12 @@ def pins(lock_request: LockRequest, machine: Machine) -> tuple[Pin, ...]:
         *([f"--index={lock_request.index}"] if lock_request.index else []),
     ]
     # Away from the user's project, whose [tool.uv] overrides would change the answer.
-    wanted = "\n".join(lock_request.names)
-    run = subprocess.run(command, input=wanted, capture_output=True, text=True, cwd="/")
-    if run.returncode:
+    for names in dict.fromkeys([lock_request.names + lock_request.optional, lock_request.names]):
+        wanted = "\n".join(names)
+        run = subprocess.run(command, input=wanted, capture_output=True, text=True, cwd="/")
+        if not run.returncode:
+            break
+    else:
         words = re.sub(r"://[^/@ ]*@", "://***@", " ".join(run.stderr.split()))
         raise CudaupError(f"uv could not solve {lock_request.names[0]}: {words}")
     found = []

@@ -1,12 +1,14 @@
 """A host's state: the Machine that the resolver sees, and the details that only a plan needs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
+from cudaup.model.generation import Generation
+from cudaup.model.installed import Installed, InstalledDriver
+from cudaup.model.layout import Layout
 from cudaup.model.machine import Machine
 from cudaup.model.record import Record
-
-SYSTEM_PREFIX = "/opt/cudaup"
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,46 @@ class Disk:
 
 
 @dataclass(frozen=True)
+class Contents:
+    """What remote/py/store.py found in a build. Paths are relative to it."""
+
+    size: int = 0
+    """The bytes that deleting it would free."""
+    lost: tuple[str, ...] = ()
+    """Files that are gone or cut short, and packages that are gone though needed."""
+    foreign: tuple[str, ...] = ()
+    """What neither cudaup nor a package installer put there, or someone has edited."""
+    wheels: Mapping[str, str] = field(default_factory=dict)
+    """The version of each Python package that it has now."""
+    built_with: Mapping[str, str] = field(default_factory=dict)
+    """The same, as cudaup left it."""
+    cudnn: str | None = None
+    """The version of conda's package."""
+    users: tuple[str, ...] = ()
+    """The processes and other nodes that run from it. Looked for only before a deletion."""
+    venvs: tuple[str, ...] = ()
+    """The virtual environments made from it. Looked for only before a deletion."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """One folder of the store: an environment, a toolkit, a Python or a component."""
+
+    status: Literal["complete", "incomplete", "deleting", "leftover"]
+    """A leftover holds only what someone else put there."""
+    needs: tuple[str, ...] = ()
+    """Patterns of the files that it cannot work without, in it and elsewhere."""
+    unmet: tuple[str, ...] = ()
+    """Those of them that match nothing."""
+    contents: Contents = field(default_factory=Contents)
+
+
+@dataclass(frozen=True)
 class Host:
     """The defaults describe a bare host."""
 
     machine: Machine
-    prefix: str = SYSTEM_PREFIX
+    layout: Layout = field(default_factory=Layout)
     root: bool = False
     """Whether the login is root already."""
     writable: bool = True
@@ -59,24 +96,75 @@ class Host:
     """After a driver change in this boot: "pending", or "tried" once loading was attempted."""
     cuda_home_line: str | None = None
     """The CUDA_HOME line of /etc/environment."""
+    has_python: bool = False
+    """Whether any Python here can run the helpers in remote/py."""
+    network_file_system: bool = False
+    """Whether the prefix is on one, so that other nodes may be using it."""
 
     record: Record = field(default_factory=Record)
     files: Mapping[str, str] = field(default_factory=dict)
     """The SHA-256 of each recorded file."""
     links: Mapping[str, str] = field(default_factory=dict)
-    built: frozenset[str] = frozenset()
-    """The folders in the store that are complete and still whole."""
-    wheels: tuple[str, ...] = ()
-    """"FOLDER NAME-VERSION" for each package in each environment of the store."""
+    lost_files: Mapping[str, str] = field(default_factory=dict)
+    """For each toolkit package that cudaup added and that has lost files, one of them."""
+    builds: Mapping[str, Build] = field(default_factory=dict)
+    """By folder."""
+    generations: tuple[Generation, ...] = ()
+    """Oldest first."""
+    pending: Generation | None = None
+    """A run that began, and ended without a generation."""
     unfinished: frozenset[str] = frozenset()
     """The steps that were begun and never ended."""
-    last_run: str = ""
-    """A token that every changing run replaces, by which a stale plan is known."""
-    reversible: bool = False
-    unproven: bool = False
-    """A new driver had to wait for a reboot, and has not been verified since."""
-    locked: bool = False
+    saved_drivers: Mapping[str, int] = field(default_factory=dict)
+    """The bytes of each saved set of a previous driver's packages, by `InstalledDriver.key`."""
+    cache_size: int = 0
+    """The bytes of the downloads that an unfinished run left."""
+    driver_unverified: bool = False
+    """A driver has replaced another, and has not been seen to work yet."""
+    needs_migration: bool = False
+    last_change: str = ""
+    """A token that every change replaces, by which a stale plan is known."""
+    changing: bool = False
     """Another run is changing the host, so the rest may be out of date."""
+
+    @property
+    def prefix(self) -> str:
+        return self.layout.prefix
+
+    @property
+    def driver(self) -> InstalledDriver | None:
+        """The driver that is there now, where it is this prefix's business."""
+        driver = self.machine.driver
+        ours = driver and self.layout.system_wide and driver.origin != "outside"
+        return InstalledDriver(driver.version, driver.module) if driver and ours else None
+
+    @property
+    def installed(self) -> Installed:
+        """The latest generation, with the driver that the next one starts from."""
+        latest = self.generations[-1].after if self.generations else Installed()
+        driver = self.pending.before.driver if self.pending else self.driver
+        was_replaced = driver is None or driver.key in self.saved_drivers
+        return replace(latest, driver=driver if was_replaced else self.driver)
+
+    def closure(self, paths: Iterable[str]) -> list[str]:
+        """The builds that hold these paths, and all the builds that those need."""
+        folders, queue = [], list(paths)
+        for path in queue:
+            if (folder := self.layout.build_of(path)) and folder not in folders:
+                folders.append(folder)
+                queue += self.builds[folder].needs if folder in self.builds else ()
+        return folders
+
+    def damage(self, *paths: str) -> list[str]:
+        """What is missing from the builds that hold these paths, or from those that they need."""
+        lost = []
+        for folder in self.closure(paths):
+            build = self.builds.get(folder)
+            if build and build.status == "complete":
+                lost += [*(f"{folder}/{path}" for path in build.contents.lost), *build.unmet]
+            else:
+                lost.append(folder)
+        return lost
 
     @property
     def reboot_pending(self) -> bool:

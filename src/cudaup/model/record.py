@@ -1,10 +1,10 @@
-"""The record on a host of what cudaup added. docs/safety.md gives the format."""
+"""The record on a host of what cudaup added outside its store. docs/safety.md has the format."""
 
 from dataclasses import dataclass
 
 from cudaup.errors import CudaupError
 
-HEADER = "cudaup-record 1"
+HEADERS = ("cudaup-record 1", "cudaup-record 2")
 
 
 @dataclass(frozen=True)
@@ -12,12 +12,16 @@ class Record:
     lines: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.lines and self.lines[0] != HEADER:
+        if self.lines and self.lines[0] not in HEADERS:
             raise CudaupError(
-                f"The record on this host starts with {self.lines[0][:40]!r}, not {HEADER!r}: "
+                f"The record on this host starts with {self.lines[0][:40]!r}, not {HEADERS[-1]!r}: "
                 "a newer cudaup wrote it, or it is damaged. Upgrade cudaup."
             )
 
+    @property
+    def format(self) -> int | None:
+        return HEADERS.index(self.lines[0]) + 1 if self.lines else None
+
     def entries(self, kind: str) -> list[str]:
-        """Oldest first."""
+        """The values of one kind of line, oldest first."""
         return [line.partition(" ")[2] for line in self.lines if line.startswith(f"{kind} ")]

@@ -60,6 +60,8 @@ class Framework:
     """The host's own Python, where that is the one chosen."""
     requirements: tuple[str, ...] = ()
     """What to install, pins and fixes included. For Julia: "julia=1.10" and "CUDA@5.9"."""
+    build_tools: tuple[str, ...] = ()
+    """What compiling needs, such as ninja. A wheelhouse that lacks them does not stop the rest."""
     index: str | None = None
     """The framework's own wheel index, where the default index lacks this build."""
     uses_toolkit: bool = False

@@ -1,14 +1,15 @@
 """What every part of the planner starts from."""
 
 import hashlib
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from cudaup.catalog import Catalog, Platform
 from cudaup.catalog.files import Table
 from cudaup.errors import Conflict
 from cudaup.model.host import Host
+from cudaup.model.layout import Layout
 from cudaup.model.lock import Entry, Pin
 from cudaup.model.request import Request
 from cudaup.model.stack import Stack
@@ -24,32 +25,41 @@ class PlanContext:
     """The lock's entry for this host."""
 
     @property
-    def system_wide(self) -> bool:
-        return self.request.prefix is None
+    def layout(self) -> Layout:
+        return self.host.layout
 
     @property
     def platform(self) -> Platform | None:
-        """None where no package manager may be used: in a prefix, or on an unknown distro."""
-        return self.catalog.platform(self.host.machine.os) if self.system_wide else None
+        return platform_of(self.host, self.catalog)
 
     @property
     def names(self) -> Table:
         return self.catalog.table("packages")
 
-    def path(self, name: str) -> str:
-        return f"{self.host.prefix}/{name}"
-
-    def store(self, name: str, *recipe: object) -> str:
-        """A folder for one build. A change to its recipe gives another folder."""
+    def folders(self, label: str, *recipe: object) -> Iterator[str]:
+        """The names that a build may take. A change to its recipe gives other names."""
         parts = self.entry.pins.items() if self.entry else ()
         recipe += tuple(
-            str(pin) for part, pins in parts if part.endswith(f" {name}") for pin in pins
+            str(pin) for part, pins in parts if part.endswith(f" {label}") for pin in pins
         )
         suffix = "-" + hashlib.sha256(repr(recipe).encode()).hexdigest()[:8] if recipe else ""
-        return self.path(f".cudaup/store/{name}{suffix}")
+        yield (first := f"{self.layout.store}/{label}{suffix}")
+        yield from (f"{first}-{number}" for number in count(2))
+
+    def folder(self, label: str, *recipe: object) -> str:
+        """Where this build is, or is to be made. A damaged one is left alone, for `clean`."""
+        folders = self.folders(label, *recipe)
+        return next(each for each in folders if self.is_built(each) or self.is_free(each))
+
+    def is_built(self, folder: str) -> bool:
+        return not self.host.damage(folder)
+
+    def is_free(self, folder: str) -> bool:
+        build = self.host.builds.get(folder)
+        return not build or build.status == "incomplete"
 
     def pins(self, part: str) -> tuple[Pin, ...]:
-        """Empty only where there is no lock."""
+        """The lock's files for a part of the stack. Empty only where there is no lock."""
         if self.entry and not self.entry.pins.get(part):
             raise Conflict(f"The lock file has no {part} for this host. Run `cudaup lock` again.")
         return self.entry.pins[part] if self.entry else ()
@@ -62,15 +72,21 @@ class PlanContext:
         return f"{base}/{location.split('/compute/')[-1]}"
 
     def installed(self, *names: str, version: str = "") -> bool:
+        """Whether the host has all these packages, configured."""
         packages = [self.host.packages.get(name) for name in names]
         return all(
             each and each.configured and each.version.startswith(version) for each in packages
         )
 
 
-def label_of(folder: str) -> str:
-    """The name that `PlanContext.store` was given."""
-    return re.sub(r"-[0-9a-f]{8}$", "", folder.rpartition("/")[2])
+def platform_of(host: Host, catalog: Catalog) -> Platform | None:
+    """None where no package manager may be used: in a prefix, or on an unknown distro."""
+    return catalog.platform(host.machine.os) if host.layout.system_wide else None
+
+
+def manager_name(host: Host, catalog: Catalog) -> str | None:
+    platform = platform_of(host, catalog)
+    return platform.manager if platform else None
 
 
 def row_for(rows: Sequence[Table], number: int) -> Table:

@@ -1,142 +1,225 @@
-"""One environment for each framework, built beside the one in use and then switched to."""
+"""Environments. Each is built beside the one in use, and activated once it has been verified."""
 
-import json
+from collections.abc import Sequence
 from dataclasses import replace
-from importlib.resources import files
 
+from cudaup.model.host import Contents, Host
+from cudaup.model.installed import Environment, Toolkit, named
 from cudaup.model.stack import Framework
-from cudaup.plan.context import PlanContext, label_of
+from cudaup.plan import integrity
+from cudaup.plan.actions import Action, Call, Conda, File, Pip, Tool, call, command, sh
+from cudaup.plan.context import PlanContext
 from cudaup.plan.locked import wheel_drift
-from cudaup.plan.sources import Location, conda
-from cudaup.plan.steps import Action, File, Link, LockRequest, Step, sh
+from cudaup.plan.sources import conda
+from cudaup.plan.steps import LockRequest, Step
+from cudaup.remote import source
 
-TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX", "julia": "Julia"}
-HOOK = files("cudaup.remote").joinpath("py/hook.py").read_text()
+ALWAYS = ("ipykernel", "pip")
 
 
-def steps(context: PlanContext, environment: Framework, toolkit: Location | None) -> list[Step]:
-    if environment.python is None:
-        return _julia(context, environment)
-    python, interpreter = _python(context, environment.python, environment.interpreter)
-    name, title = environment.name, f"{TITLES[environment.name]} {environment.version}"
-    location = toolkit if toolkit and environment.uses_toolkit else Location("")
+def provide(
+    context: PlanContext, name: str, frameworks: Sequence[Framework], toolkit: Toolkit | None
+) -> tuple[Environment, list[Step]]:
+    """The environment with these frameworks, and the steps that build it if it is not there."""
+    wanted = Environment(name, tuple(frameworks), "", toolkit)
+    current = named(context.host.installed.environments, name)
+    if current and _suits(context, current, wanted):
+        return current, []
+    if wanted.python is None:
+        return _julia(context, wanted)
+    wanted = replace(wanted, folder=_folder(context, wanted, current))
+    steps = _build(context, wanted, current)
+    if current and _is_customised(context.host, current.folder):
+        steps.append(_carry_over(context, current, wanted))
+    return wanted, steps
+
+
+def hook(environment: Environment) -> list[File]:
+    """The files that Python runs at its start. They are no part of the build's identity."""
+    calls = ["import _cudaup", "_cudaup.stay_on_this_build()"]
     # PyTorch and JAX find their own wheels.
-    hook = {}
-    if name == "tensorflow":
-        call = f"_cudaup.watch({name!r}, {list(location.libraries)!r}, {location.home!r})"
-        hook = {"_cudaup.py": HOOK, "_cudaup.pth": f"import _cudaup; {call}\n"}
-    packages = [*environment.requirements, "ipykernel", "pip"]
-    options = ["--index", environment.index] if environment.index else []
-    folder = context.store(f"{name}-{environment.version}", environment.python, packages, hook)
-    site = f"{folder}/lib/python{environment.python}/site-packages"
-    link = Link(context.path(f"envs/{name}"), folder)
-    lock_request = LockRequest(
-        "wheels", label_of(folder), tuple(packages), environment.python, (), environment.index
-    )
-    pins = context.pins(lock_request.part)
-    wanted = sh(*options, *packages)
-    if pins:
-        lines = (
-            f"{p.name}=={p.version}" + "".join(f" --hash=sha256:{h}" for h in p.hashes)
-            for p in pins
-        )
-        only = sh(*options, "--require-hashes", "--no-deps", "-r", "-")
-        wanted = "\n".join([f"{only} <<'END'", *lines, "END"])
-    # Users cannot write bytecode into root's folders, and would compile it at every import.
-    compile_now = ["--compile-bytecode"] if context.system_wide else []
-
-    build = Step(
-        name,
-        f"Install {title} with Python {environment.python}",
-        (
-            "use_uv",
-            sh("begin_environment", folder, interpreter),
-            sh("uv", "pip", "install", "--python", folder, *compile_now) + f" {wanted}",
-            *(File(f"{site}/{file}", text) for file, text in hook.items()),
-            *([sh("link_nvrtc", f"{site}/nvidia")] if environment.cuda.startswith("11.") else []),
-            sh("carry_over", link.path, folder),
-            sh(
-                "end_build",
-                folder,
-                f"{folder}/bin/python",
-                f"{site}/{name}*-{environment.version}*.dist-info",
-                interpreter,
-                *(f"{library}/." for library in location.libraries),
-                *([f"{location.home}/."] if location.home else []),
-            ),
-        ),
-        # One that was built earlier still lacks the packages added to the present one.
-        done=folder in context.host.built
-        and context.host.links.get(link.path, folder) == folder
-        and not wheel_drift(context.host, folder, pins),
-        checks=(
-            "use_uv",
-            *_preflight_python(context, environment.python, python, interpreter),
-            'uv pip install --python "$python" --target "$work/preflight/site" --dry-run ' + wanted,
-        ),
-        download_mb=environment.download_mb,
-        lock_request=lock_request,
-    )
-    kernel = {
-        "argv": [f"{link.path}/bin/python", "-m", "ipykernel_launcher", "-f", "{connection_file}"],
-        "display_name": f"{TITLES[name]} (cudaup)",
-        "language": "python",
-    }
-    share = "/usr/local/share" if context.system_wide else context.path("share")
-    spec = File(f"{share}/jupyter/kernels/cudaup-{name}/kernel.json", json.dumps(kernel) + "\n")
-    return [*python, build, _publish(context, name, title, f"{folder}/bin/python", link, spec)]
-
-
-def checker_python(context: PlanContext) -> list[Step]:
-    """Verification is written in Python, which a bare host lacks."""
-    has_one = any(each.python for each in context.stack.frameworks) or context.host.machine.pythons
-    if has_one:
-        return []
-    [step], path = _python(context, "3.12", None)
-    # The store keeps only what is linked to.
-    link = Link(context.path("python-for-verify"), path)
-    return [replace(step, actions=(*step.actions, link))]
-
-
-def _python(context: PlanContext, version: str, own: str | None) -> tuple[list[Step], str]:
-    if own:
-        return [], own
-    folder = context.store(f"python-{version}")
-    path = f"{folder}/bin/python{version}"
+    if any(each.name == "tensorflow" for each in environment.frameworks):
+        toolkit = environment.loaded_toolkit
+        folders, home = (list(toolkit.libraries), toolkit.home) if toolkit else ([], "")
+        calls.append(f"_cudaup.watch('tensorflow', {folders!r}, {home!r})")
+    site = environment.site_packages
     return [
-        conda.program(context, f"Python {version}", folder, f"python={version}", path, 50)
-    ], path
-
-
-def _preflight_python(
-    context: PlanContext, version: str, steps: list[Step], interpreter: str
-) -> list[str]:
-    if all(step.done for step in steps):
-        return [sh(f"python={interpreter}")]
-    return [
-        f'conda_create "$work/preflight/python" python={version}',
-        'python="$work/preflight/python/bin/python"',
+        File(f"{site}/_cudaup.py", source("py/hook.py"), in_build=True),
+        File(f"{site}/_cudaup.pth", "; ".join(calls) + "\n", in_build=True),
     ]
 
 
-def _publish(
-    context: PlanContext, name: str, title: str, program: str, link: Link, *more: File
-) -> Step:
-    replaces = context.host.links.get(link.path, link.target) != link.target
+def hook_updates(host: Host, environments: Sequence[Environment]) -> list[Step]:
+    """Steps for the environments that were built with another cudaup's hook."""
+    return [
+        Step(
+            f"hook-{each.name}",
+            f"Update the start-up hook of environment {each.name}",
+            tuple(hook(each)),
+            done=all(file.is_on(host) for file in hook(each)),
+            housekeeping=True,
+        )
+        for each in environments
+        if each.python and not host.damage(each.folder)
+    ]
+
+
+def python_for_verification(
+    context: PlanContext, environments: Sequence[Environment]
+) -> list[Step]:
+    """Verification is written in Python, which a bare host lacks."""
+    if any(each.python for each in environments) or context.host.machine.pythons:
+        return []
+    return [conda.python(context, "3.12")[0]]
+
+
+def _suits(context: PlanContext, current: Environment, wanted: Environment) -> bool:
+    """Whether the installed one is whole, and has all that the wanted one would."""
+
+    def shape(environment: Environment) -> object:
+        toolkit = environment.loaded_toolkit
+        releases = [(each.name, each.version, each.variant) for each in environment.frameworks]
+        return releases, environment.python, toolkit and set(toolkit.paths)
+
+    host = context.host
+    if shape(current) != shape(wanted) or integrity.of_part(host, current):
+        return False
+    if wanted.python and (pins := context.pins(_lock_request(wanted).part)):
+        has_own_python = len(host.closure(current.paths)) > 1
+        return has_own_python and not wheel_drift(host, current.folder, pins)
+    built_with = _contents(host, current.folder).built_with
+    further = set(wanted.requirements) - set(current.requirements)
+    return all(integrity.is_met(line, built_with) for line in further)
+
+
+def _folder(context: PlanContext, wanted: Environment, current: Environment | None) -> str:
+    """A build that has been active is used again only where neither has anyone's additions."""
+    host, toolkit = context.host, wanted.loaded_toolkit
+    states = (state for each in host.generations for state in (each.before, each.after))
+    was_active = {each.folder: each.name for state in states for each in state.environments}
+    plain = not (current and _is_customised(host, current.folder))
+
+    def is_usable(folder: str) -> bool:
+        if context.is_free(folder):
+            return True
+        candidate = replace(wanted, folder=folder)
+        if integrity.of_part(host, candidate) or (current and folder == current.folder):
+            return False
+        return folder not in was_active or (plain and not _is_customised(host, folder))
+
+    label = f"{wanted.name}-{wanted.frameworks[0].version}"
+    pins = list(map(str, context.pins(_lock_request(wanted).part)))
+    recipe = (wanted.python, wanted.requirements, toolkit and toolkit.paths, pins)
+    return next(filter(is_usable, context.folders(label, *recipe)))
+
+
+def _contents(host: Host, folder: str) -> Contents:
+    return host.builds[folder].contents if folder in host.builds else Contents()
+
+
+def _has_freeze(context: PlanContext, environment: Environment) -> bool:
+    return bool(_contents(context.host, environment.folder).built_with)
+
+
+def _is_customised(host: Host, folder: str) -> bool:
+    contents = _contents(host, folder)
+    unknown = folder in host.builds and not host.has_python
+    return unknown or bool(contents.foreign) or contents.wheels != contents.built_with
+
+
+def _lock_request(environment: Environment) -> LockRequest:
+    label = "+".join(f"{each.name}-{each.version}" for each in environment.frameworks)
+    index = next((each.index for each in environment.frameworks if each.index), None)
+    names = (*environment.requirements, *ALWAYS)
+    tools = tuple(dict.fromkeys(t for each in environment.frameworks for t in each.build_tools))
+    return LockRequest("wheels", label, names, str(environment.python), tools, index)
+
+
+def _build(context: PlanContext, wanted: Environment, current: Environment | None) -> list[Step]:
+    assert wanted.python
+    folder, site, request = wanted.folder, wanted.site_packages, _lock_request(wanted)
+    options = ["--index", request.index] if request.index else []
+    requirements = request.names
+    if pins := context.pins(request.part):
+        options += ["--require-hashes", "--no-deps"]
+        requirements = tuple(
+            " --hash=sha256:".join([f"{pin.name}=={pin.version}", *pin.hashes]) for pin in pins
+        )
+    elif current and current.frameworks == wanted.frameworks and _has_freeze(context, current):
+        # A repair gives the versions that were there, and not today's.
+        options += ["--constraint", f"{current.folder}/.installed"]
+
+    own = (each.path for each in context.host.machine.pythons if each.version == wanted.python)
+    steps, interpreter = [], next(own, "")
+    if not interpreter:
+        step, interpreter = conda.python(context, wanted.python)
+        steps.append(step)
+    preflight: list[Action] = [Tool("uv")]
+    python = sh(interpreter)
+    if any(not step.done for step in steps):
+        preflight.append(Conda('"$work/preflight/python"', (f"python={wanted.python}",)))
+        python = '"$work/preflight/python/bin/python"'
+    dry_run = f'--python {python} --target "$work/preflight/site" --dry-run {sh(*options)}'
+    preflight.append(Pip(dry_run, requirements))
+
+    toolkit = wanted.loaded_toolkit
+    needs = [
+        f"{folder}/bin/python",
+        *(f"{site}/{each.name}*-{each.version}*.dist-info" for each in wanted.frameworks),
+        interpreter,
+        *(f"{path}/." for path in (toolkit.paths if toolkit else ())),
+    ]
+    # Users cannot write bytecode into root's folders, and would compile it at every import.
+    bytecode = ["--compile-bytecode"] if context.layout.system_wide else []
+    for_cuda_11 = any(each.cuda.startswith("11.") for each in wanted.frameworks)
+    lacking = (
+        f"Compiling will not work without {' and '.join(request.optional)}, which the index lacks."
+    )
+    arguments = sh("--python", folder, *bytecode, *options)
+    tools = Pip(arguments, (*requirements, *request.optional), or_remark=lacking)
+    build = Step(
+        f"build-{wanted.name}",
+        f"Install {wanted.title} with Python {wanted.python}",
+        (
+            Tool("uv"),
+            call("begin_build", folder),
+            command("uv", "venv", "--python", interpreter, folder),
+            Pip(arguments, requirements),
+            *([tools] if request.optional and not pins else []),
+            *([call("link_nvrtc", f"{site}/nvidia")] if for_cuda_11 else []),
+            call("note_packages", folder),
+            *(Call(file.shell, f"# write {file.path}") for file in hook(wanted)),
+            call("end_build", folder, *needs),
+        ),
+        done=context.is_built(folder),
+        preflight=tuple(preflight),
+        download_mb=sum(each.download_mb for each in wanted.frameworks),
+        build=folder,
+        lock_request=request,
+    )
+    return [*steps, build]
+
+
+def _carry_over(context: PlanContext, current: Environment, wanted: Environment) -> Step:
+    request, contents = _lock_request(wanted), _contents(context.host, current.folder)
+    pins = [f"{pin.name}=={pin.version}" for pin in context.pins(request.part)]
+    stack = [*(["--index", request.index] if request.index else []), *(pins or wanted.requirements)]
+    changed = sorted(name for name, _ in contents.wheels.items() - contents.built_with.items())
+    theirs = [*changed, *(path.rpartition("site-packages/")[2] for path in contents.foreign)]
+    listed = ", ".join(theirs[:8]) + (f" and {len(theirs) - 8} more" if len(theirs) > 8 else "")
+    does = "# uv pip install what was added or pinned, and copy pip.conf and .pth files"
     return Step(
-        f"publish-{name}",
-        f"Switch to {title} once it verifies" if replaces else f"Publish it as {link.path}",
-        (link, *more),
-        done=link.is_on(context.host) and all(file.is_on(context.host) for file in more),
-        trial=(name, program) if replaces else None,
+        f"carry-over-{wanted.name}",
+        f"Carry over, or name, what you added to {wanted.name}" + (f": {listed}" if theirs else ""),
+        (Tool("uv"), call("carry_over", current.folder, wanted.folder, *stack, does=does)),
     )
 
 
-def _julia(context: PlanContext, environment: Framework) -> list[Step]:
-    spec, package = environment.requirements
-    title = f"Julia {environment.version}"
-    home = context.store(f"julia-{environment.version}", spec)
-    folder = context.store("cuda.jl", spec, package)
+def _julia(context: PlanContext, wanted: Environment) -> tuple[Environment, list[Step]]:
+    [framework] = wanted.frameworks
+    spec, package = framework.requirements
+    label = f"julia-{framework.version}"
+    home, folder = context.folder(label, spec), context.folder("cuda.jl", spec, package)
     julia = f"{folder}/bin/julia"
     # Each person's own depot comes first, since the shared one may be root's.
     wrapper = (
@@ -147,27 +230,19 @@ def _julia(context: PlanContext, environment: Framework) -> list[Step]:
     )
     name, _, version = package.partition("@")
     add = f'using Pkg; Pkg.add(name="{name}", version="{version}")'
-    actions: tuple[Action, ...] = (
-        sh("begin_build", folder),
-        File(julia, wrapper, 0o755),
-        sh(
-            "env",
-            f"JULIA_DEPOT_PATH={folder}/depot",
-            julia,
-            f"--project={folder}/project",
-            "-e",
-            add,
+    depot, project = f"JULIA_DEPOT_PATH={folder}/depot", f"--project={folder}/project"
+    step = Step(
+        "cuda.jl",
+        f"Install CUDA.jl {version}",
+        (
+            call("begin_build", folder),
+            File(julia, wrapper, 0o755, in_build=True),
+            command("env", depot, julia, project, "-e", add),
+            call("end_build", folder, f"{folder}/project/Manifest.toml", f"{home}/bin/julia"),
         ),
-        sh("end_build", folder, f"{folder}/project/Manifest.toml", f"{home}/bin/julia"),
+        done=context.is_built(folder),
+        download_mb=framework.download_mb,
+        build=folder,
     )
-    return [
-        conda.program(context, title, home, spec, f"{home}/bin/julia", 300),
-        Step(
-            "cuda.jl",
-            f"Install CUDA.jl {version}",
-            actions,
-            done=folder in context.host.built,
-            download_mb=environment.download_mb,
-        ),
-        _publish(context, "julia", title, julia, Link(context.path("envs/julia"), folder)),
-    ]
+    program = conda.build(context, wanted.title, label, home, [spec], [f"{home}/bin/julia"], 300)
+    return replace(wanted, folder=folder), [program, step]

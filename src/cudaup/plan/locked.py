@@ -1,6 +1,6 @@
 """Planning under a lock: which of its entries a host gets, and how the host differs from it."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
@@ -9,10 +9,12 @@ from cudaup import settings
 from cudaup.catalog import Catalog
 from cudaup.errors import BadInput, Conflict
 from cudaup.model.host import Host
+from cudaup.model.installed import named
 from cudaup.model.lock import Entry, Pin
 from cudaup.model.request import Constraint, Request
+from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext
-from cudaup.plan.steps import Step, sh
+from cudaup.plan.steps import Step
 
 CIRCUMSTANCES = ("prefix", "env", "gpu", "reboot", "reboot_timeout", "mirror", "container_image")
 """The settings that say where and how to install, and not what. A lock leaves them open."""
@@ -39,8 +41,8 @@ def kind_of(request: Request, host: Host, catalog: Catalog) -> str:
     )
 
 
-def borrowing_nothing(host: Host) -> Host:
-    """A host's own Python or toolkit has no hash, and the next host's may differ."""
+def without_own_software(host: Host) -> Host:
+    """Hide the host's own Pythons and toolkits. They have no hash, and the next host's differ."""
     machine = replace(host.machine, toolkits=(), cudnns=(), libraries=(), pythons=())
     return replace(host, machine=machine)
 
@@ -109,24 +111,26 @@ def enforce(context: PlanContext, step: Step) -> Step:
         )
     if step.lock_request.source != "packages":
         return step
-    hashes = sh("require_hashes", *(f"{pin.name}={pin.hashes[0]}" for pin in pins))
+    hashes = call("require_hashes", *(f"{pin.name}={pin.hashes[0]}" for pin in pins))
     done = step.done and not _package_drift(context.host, pins)
-    return replace(step, checks=(*step.checks, hashes), done=done)
+    return replace(step, preflight=(*step.preflight, hashes), done=done)
 
 
-def drift(context: PlanContext, pending: list[Step]) -> tuple[str, ...]:
-    """A host that cudaup has never changed has not drifted."""
-    if not (context.entry and context.host.record.lines):
+def drift(context: PlanContext, pending: Sequence[Step]) -> tuple[str, ...]:
+    """How the host differs from its lock. One that cudaup has never changed has not drifted."""
+    host = context.host
+    if not (context.entry and host.record.lines):
         return ()
     found = []
     for part, pins in context.entry.pins.items():
         if part.startswith("packages "):
-            found += _package_drift(context.host, pins)
+            found += _package_drift(host, pins)
         elif part.startswith("wheels "):
-            name = part.split()[1].partition("-")[0]
-            if folder := context.host.links.get(context.path(f"envs/{name}")):
-                found += [f"in {name}, {each}" for each in wheel_drift(context.host, folder, pins)]
-    return tuple(dict.fromkeys(found or [f"still to do: {step.name}" for step in pending]))
+            name = context.request.env or part.split()[1].partition("-")[0]
+            if current := named(host.installed.environments, name):
+                found += [f"in {name}, {each}" for each in wheel_drift(host, current.folder, pins)]
+    to_do = [f"still to do: {step.name}" for step in pending if not step.housekeeping]
+    return tuple(dict.fromkeys(found or to_do))
 
 
 def _package_drift(host: Host, pins: tuple[Pin, ...]) -> list[str]:
@@ -139,11 +143,9 @@ def _package_drift(host: Host, pins: tuple[Pin, ...]) -> list[str]:
 
 
 def wheel_drift(host: Host, folder: str, pins: tuple[Pin, ...]) -> list[str]:
-    """Packages that someone added are theirs, and no drift."""
-    pattern = re.compile(rf"{re.escape(folder)} ([\w.]+)-([\w.+!]+)")
-    matches = filter(None, map(pattern.fullmatch, host.wheels))
-    installed = {canonicalize_name(match[1]): match[2] for match in matches}
-    versions = ((pin, installed.get(canonicalize_name(pin.name), "missing")) for pin in pins)
+    """The pins that an environment does not meet. Packages that someone added are no drift."""
+    wheels = host.builds[folder].contents.wheels if folder in host.builds else {}
+    versions = ((pin, wheels.get(canonicalize_name(pin.name), "missing")) for pin in pins)
     return [
         f"{pin.name} is {has}, not {pin.version}" for pin, has in versions if has != pin.version
     ]

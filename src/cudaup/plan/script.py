@@ -1,85 +1,127 @@
 """Turns steps into the one shell script that runs them on a host."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
-from importlib.resources import files
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
-from cudaup.plan.steps import Action, File, Link, Plan, Step, sh
+from cudaup.model.generation import Generation
+from cudaup.model.host import Host
+from cudaup.plan.actions import Action, Conda, DeleteBuilds, File, Link, Tool, sh
+from cudaup.plan.steps import Plan, Step
+from cudaup.remote import source
 
-COMMON = ("run", "files", "store", "archive", "packages", "driver", "components")
-LIBRARIES = {
+PREFLIGHT = "preflight"
+"""The id under which the host reports the preflight, as if it were a step."""
+
+_COMMON = (
+    *("run", "python", "history", "files", "store", "archive", "packages", "driver", "components"),
+)
+_MANAGERS = {
     None: (),
     "apt": ("apt",),
     "dnf": ("rpm", "dnf"),
     "yum": ("rpm", "yum"),
     "zypper": ("rpm", "zypper"),
 }
-CHECKING = "Checking sources and packages, before any change"
-ENDINGS = ("Rolled back.", "The rollback failed too.")
 
 
-def needs_micromamba(steps: Iterable[Step]) -> bool:
-    commands = (each for step in steps for each in step.actions if isinstance(each, str))
-    return any(
-        command.startswith(("conda_create", "use_uv", "bootstrap_tool")) for command in commands
-    )
+def needs_micromamba(plan: Plan, steps: Iterable[Step], host: Host) -> bool:
+    """It installs conda's packages, and a Python for the helpers on a host that has none."""
+    actions = [action for step in steps for action in (*step.preflight, *step.actions)]
+    if any(isinstance(action, Conda | Tool) for action in actions):
+        return True
+    deletes = any(isinstance(action, DeleteBuilds) for action in actions)
+    return not host.has_python and bool(deletes or plan.stack or plan.undoes)
 
 
 def script(
-    plan: Plan, steps: Sequence[Step], *, this_run: str, surveyed_run: str, micromamba: str = ""
+    plan: Plan,
+    steps: Sequence[Step],
+    host: Host,
+    *,
+    run: str,
+    token: str,
+    pending: Generation | None = None,
+    micromamba: str = "",
 ) -> str:
-    """`steps` are some of the plan's. `micromamba` is that program, gzipped and in base64."""
-    names = (*COMMON, *LIBRARIES[plan.manager])
-    paths = [a.path for step in steps for a in step.actions if isinstance(a, File | Link)]
-    vacant = [sh("vacant", path) for path in paths if not _in_store(plan, path)]
-    checks = [f"clear_log\n(\n{_body(plan, step.checks)}\n)" for step in steps if step.checks]
+    """The script for some of a plan's steps.
+
+    `token` marks the host as changed by this run, `pending` notes what the run started from, and
+    `micromamba` is that program, gzipped and in base64.
+    """
+    variables = {
+        "prefix": host.prefix,
+        "system_wide": "yes" if host.layout.system_wide else "",
+        "kernels": " ".join(kernel.release for kernel in host.kernels),
+        "run": run,
+        "this_change": token,
+        "last_change": host.last_change,
+    }
+    libraries = [source(f"sh/{name}.sh") for name in (*_COMMON, *_MANAGERS[plan.manager])]
+    body = [*_preflight(plan, steps), *_migration(host), *_changes(plan, steps, host, pending)]
+    helpers = sorted(set(re.findall(r"\brun_python ([a-z_]+)", "\n".join(libraries))))
     lines = [
-        f"prefix={sh(plan.prefix)} this_run={sh(this_run)} surveyed_run={sh(surveyed_run)}",
-        *map(_library, names),
+        " ".join(f"{name}={sh(value)}" for name, value in variables.items()),
+        *libraries,
         "take_lock",
-        f"receive_micromamba <<'END' || give_up\n{micromamba}END" if micromamba else "",
-        _function("checks", ["in_preflight=yes", *vacant, *checks]),
-        sh("announce", CHECKING) if checks else "",
-        "perform checks",
-        '[ "$status" = 0 ] || give_up',
+        *(
+            f'{sh("printf", "%s", source(f"py/{name}.py"))} >"$work/py/{name}.py"'
+            for name in helpers
+        ),
+        *([f"receive_micromamba <<'END' || give_up\n{micromamba}END"] if micromamba else []),
+        *body,
     ]
-    # Going back must not disturb the notes on where back is.
-    ids = [step.id for step in plan.steps[plan.steps.index(steps[0]) :]] if plan.stack else []
-    lines.append(sh("begin", *ids))
-    functions = {f"step_{number}": step for number, step in enumerate(steps)}
-    lines += [_function(name, [_body(plan, step.actions)]) for name, step in functions.items()]
-    if any(not step.in_prefix for step in steps):
-        lines.append(sh("build_ahead", *(name for name, step in functions.items() if step.builds)))
-    for name, step in functions.items():
-        lines.append(sh("take_step", step.id, step.name, name, *filter(None, [step.recovery])))
-    lines.append("finish")
     # sh reads up to the closing brace before it starts, so half a script runs nothing.
-    return "\n".join(["{", *filter(None, lines), "}", ""])
+    return "\n".join(["{", *lines, "}", ""])
 
 
-@cache
-def _library(name: str) -> str:
-    return files("cudaup.remote").joinpath(f"sh/{name}.sh").read_text()
+def _preflight(plan: Plan, steps: Sequence[Step]) -> Iterator[str]:
+    """Staged steps come in a later script, but what is in their way is known now."""
+    paths = [
+        action.path
+        for step in plan.steps
+        for action in step.actions
+        if isinstance(action, Link) or (isinstance(action, File) and not action.in_build)
+    ]
+    checks = [f"(\n{_shell(step.preflight)}\n)" for step in steps if step.preflight]
+    vacant = [sh("require_vacant", path) for path in paths]
+    # The mark tells the controller which output belongs to the check that failed.
+    marked = [f"echo {sh('cudaup-next:')}\n{check}" for check in checks]
+    yield _function(PREFLIGHT, ["in_preflight=yes", *vacant, *marked])
+    if checks:
+        yield sh("event", "step", PREFLIGHT)
+    yield f'perform {PREFLIGHT}\n[ "$status" = 0 ] || give_up'
+
+
+def _migration(host: Host) -> Iterator[str]:
+    if host.needs_migration:
+        first = host.generations[0]
+        previous = next(iter(host.saved_drivers), "none")
+        migrate = sh("migrate", previous, "yes" if host.driver_unverified else "")
+        yield _function("migration", [f"{sh('printf', '%s', first.text())} | {migrate}"])
+        yield 'perform migration\n[ "$status" = 0 ] || exit'
+
+
+def _changes(
+    plan: Plan, steps: Sequence[Step], host: Host, pending: Generation | None
+) -> Iterator[str]:
+    # Only a plan that installs can finish another run's change of driver.
+    owed = set() if plan.stack else host.unfinished & {"driver", "load"}
+    yield sh("begin", *dict.fromkeys([*(step.id for step in steps), *sorted(owed)]))
+    if pending:
+        yield f'{sh("printf", "%s", pending.text())} | write "$state/pending.json" || exit'
+    functions = {f"step_{number}": step for number, step in enumerate(steps)}
+    yield from (_function(name, [_shell(step.actions)]) for name, step in functions.items())
+    if any(not step.in_prefix for step in steps):
+        ahead = (name for name, step in functions.items() if step.build and step.download_mb)
+        yield sh("build_ahead", *ahead)
+    for name, step in functions.items():
+        yield sh("take_step", step.id, step.name, name, *filter(None, [step.recovery]))
+    yield "finish erase" if plan.erases else "finish"
 
 
 def _function(name: str, lines: list[str]) -> str:
     return "\n".join([f"{name}() {{", *lines, "}"])
 
 
-def _body(plan: Plan, actions: Iterable[Action]) -> str:
-    return "\n".join(_command(plan, action) for action in actions)
-
-
-def _command(plan: Plan, action: Action) -> str:
-    match action:
-        case File(path, content, mode):
-            writer = "write" if _in_store(plan, path) else "put"
-            return f"{sh('printf', '%s', content)} | {sh(writer, path, f'{mode:o}')}"
-        case Link(path, target):
-            return sh("symlink", target, path)
-        case _:
-            return action
-
-
-def _in_store(plan: Plan, path: str) -> bool:
-    return path.startswith(f"{plan.prefix}/.cudaup/")
+def _shell(actions: Iterable[Action]) -> str:
+    return "\n".join(action.shell for action in actions) or ":"

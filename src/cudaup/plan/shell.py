@@ -1,64 +1,110 @@
-"""Makes the toolkit findable: by shells, by `ssh host nvcc`, and by the linker."""
+"""Makes the default toolkit findable: by shells, by `ssh host nvcc`, and by the linker."""
 
-from cudaup.plan import components
-from cudaup.plan.context import PlanContext
-from cudaup.plan.sources import Location
-from cudaup.plan.steps import HEADER, Action, File, Link, Step, sh
+from cudaup.model.host import Host
+from cudaup.model.installed import Installed, Toolkit
+from cudaup.plan.actions import HEADER, Action, File, Link, Release, call, command
+from cudaup.plan.steps import Step
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
+LINKER_FILE = "/etc/ld.so.conf.d/zz-cudaup.conf"
+PROFILE = "/etc/profile.d/cudaup.sh"
+NVCC = "/usr/local/bin/nvcc"
 
 
-def steps(context: PlanContext, toolkit: Location | None) -> list[Step]:
-    host, home = context.host, context.path("cuda")
-    wsl = host.machine.kind == "wsl"
+def step(host: Host, installed: Installed) -> Step:
+    """The step that makes the links and shell files agree with all that is installed."""
+    layout = host.layout
+    items = [*_links(host, installed)]
+    items += _system_files(host, installed) if layout.system_wide else _env_sh(host, installed)
+    own = {*map(layout.path, ("cuda", "cudnn", "env.sh", "lib/libcuda.so"))}
+    own |= {LINKER_FILE, PROFILE, NVCC} if layout.system_wide else set()
+    present = {*host.files, *host.links}
+    stale = {path for path in present if path in own or path.startswith(layout.toolkit(""))}
+    stale -= {item.path for item in items}
+    actions: list[Action] = [*items, *map(Release, sorted(stale))]
+    if LINKER_FILE in {*stale, *(item.path for item in items)}:
+        actions.append(command("ldconfig"))
+    line = _environment_line(host, installed)
+    name = f"Write {layout.path('env.sh')}, to source"
+    if layout.system_wide:
+        name = "Set PATH and CUDA_HOME for every shell"
+    return Step(
+        "shell",
+        name if items else "Take the toolkit out of the shells' settings",
+        (*actions, *line),
+        done=not (stale or line) and all(item.is_on(host) for item in items),
+        # Release 0.1 had no link for each toolkit.
+        housekeeping=host.needs_migration,
+    )
+
+
+def _links(host: Host, installed: Installed) -> list[File | Link]:
+    layout, default = host.layout, installed.default
+    links: list[File | Link] = [Link(layout.toolkit(t.name), t.home) for t in installed.toolkits]
+    if default:
+        links.append(Link(layout.path("cuda"), default.home))
+    if default and default.cudnn_home:
+        links.append(Link(layout.path("cudnn"), default.cudnn_home))
+    return links
+
+
+def _exports(host: Host, toolkit: Toolkit | None) -> list[str]:
+    if not toolkit:
+        return []
+    home = host.layout.path("cuda")
+    exports = [f"export CUDA_HOME={home}", _prepend("PATH", f"{home}/bin")]
+    if toolkit.cudnn_home:
+        exports.append(f"export CUDNN_PATH={host.layout.path('cudnn')}")
+    return exports
+
+
+def _env_sh(host: Host, installed: Installed) -> list[File]:
+    if not installed.parts:
+        return []
+    layout, lines = host.layout, _exports(host, installed.default)
+    if installed.environments:
+        lines.append(_prepend("JUPYTER_PATH", layout.path("share/jupyter")))
+    if host.machine.kind == "wsl":
+        # That folder holds only the driver, so it cannot shadow a wheel's libraries.
+        lines.append(_prepend("LD_LIBRARY_PATH", WSL_LIBRARIES))
+    for script in sorted(layout.component_profile(each.name) for each in installed.components):
+        lines.append(f"[ ! -e {script} ] || . {script}")
+    return [File(layout.path("env.sh"), _script(lines))]
+
+
+def _system_files(host: Host, installed: Installed) -> list[File | Link]:
+    layout, toolkit = host.layout, installed.default
     items: list[File | Link] = []
-    exports = []
-    if toolkit:
-        items.append(Link(home, toolkit.home))
-        exports += [f"export CUDA_HOME={home}", _prepend("PATH", f"{home}/bin")]
-    if toolkit and toolkit.cudnn:
-        items.append(Link(context.path("cudnn"), toolkit.cudnn))
-        exports.append(f"export CUDNN_PATH={context.path('cudnn')}")
-
-    if not context.system_wide:
-        if context.stack.frameworks:
-            exports.append(_prepend("JUPYTER_PATH", context.path("share/jupyter")))
-        if wsl:  # That folder holds only the driver, so it cannot shadow a wheel's libraries.
-            exports.append(_prepend("LD_LIBRARY_PATH", WSL_LIBRARIES))
-        exports += components.sourcing(context)
-        items.append(File(context.path("env.sh"), _script(exports)))
-        done = all(item.is_on(host) for item in items)
-        return [Step("shell", f"Write {context.path('env.sh')}, to source", tuple(items), done)]
-
-    folders = [folder for folder in toolkit.libraries if host.prefix in folder] if toolkit else []
-    if wsl:
+    folders = [each for each in toolkit.libraries if layout.build_of(each)] if toolkit else []
+    if host.machine.kind == "wsl" and installed.parts:
         # Older cuDNN opens the unversioned name, which WSL leaves out of the linker's cache.
-        items.append(Link(context.path("lib/libcuda.so"), f"{WSL_LIBRARIES}/libcuda.so.1"))
-        folders += [WSL_LIBRARIES, context.path("lib")]
+        items.append(Link(layout.path("lib/libcuda.so"), f"{WSL_LIBRARIES}/libcuda.so.1"))
+        folders += [WSL_LIBRARIES, layout.path("lib")]
     if folders:
         # The linker's cache ranks below a wheel's own paths; LD_LIBRARY_PATH would rank above.
         # These come last in it, even after /usr/lib64, so that no program loses its present copy.
-        items.append(File("/etc/ld.so.conf.d/zz-cudaup.conf", _script(["/usr/lib64", *folders])))
-    commands = ["ldconfig"] if folders else []
-    line_done = True
+        items.append(File(LINKER_FILE, _script(["/usr/lib64", *folders])))
     if toolkit:
-        items.append(File("/etc/profile.d/cudaup.sh", _script(exports)))
-        # `ssh host command`, cron and the like read no profile. They have /usr/local/bin on
-        # their PATH, and get /etc/environment through PAM.
-        if has_nvcc(context):
-            items.append(
-                File("/usr/local/bin/nvcc", f'#!/bin/sh\nexec {home}/bin/nvcc "$@"\n', 0o755)
-            )
-        line_done = host.cuda_home_line is not None
-        commands += [] if line_done else [sh("add_line", "/etc/environment", f"CUDA_HOME={home}")]
-    actions: tuple[Action, ...] = (*items, *commands)
-    done = line_done and all(item.is_on(host) for item in items)
-    return [Step("shell", "Set PATH and CUDA_HOME for every shell", actions, done)] if items else []
+        items.append(File(PROFILE, _script(_exports(host, toolkit))))
+    # `ssh host command`, cron and the like read no profile. They have /usr/local/bin on their
+    # PATH, and get /etc/environment through PAM.
+    if toolkit and _has_nvcc(toolkit):
+        items.append(File(NVCC, f'#!/bin/sh\nexec {layout.path("cuda")}/bin/nvcc "$@"\n', 0o755))
+    return items
 
 
-def has_nvcc(context: PlanContext) -> bool:
-    cuda = context.stack.cuda
-    return cuda.source != "conda" or int(cuda.version.split(".")[0]) >= 12
+def _environment_line(host: Host, installed: Installed) -> list[Action]:
+    """Add CUDA_HOME to /etc/environment, or take it out. Someone's own line stays."""
+    path, line = "/etc/environment", f"CUDA_HOME={host.layout.path('cuda')}"
+    if host.layout.system_wide and installed.default and host.cuda_home_line is None:
+        return [call("add_line", path, line, does=f"echo {line} >>{path}")]
+    if not installed.default and f"{path} {line}" in host.record.entries("line"):
+        return [call("remove_line", path, line, does=f"# take {line} out of {path}")]
+    return []
+
+
+def _has_nvcc(toolkit: Toolkit) -> bool:
+    return toolkit.cuda.source != "conda" or int(toolkit.name.split(".")[0]) >= 12
 
 
 def _prepend(variable: str, folder: str) -> str:

@@ -1,41 +1,13 @@
-"""What a plan is made of. Commands are POSIX sh, and may call the functions in host/."""
+"""What a plan is made of."""
 
-import hashlib
-import shlex
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cudaup.model.host import Host
+from cudaup.model.generation import Run
+from cudaup.model.installed import Change, Installed
+from cudaup.model.layout import Layout
 from cudaup.model.stack import Stack
-
-HEADER = "# Written by cudaup, which will overwrite changes.\n"
-
-
-def sh(*words: object) -> str:
-    """A command whose words stay words, whatever they hold."""
-    return shlex.join(map(str, words))
-
-
-@dataclass(frozen=True)
-class File:
-    path: str
-    content: str
-    mode: int = 0o644
-
-    def is_on(self, host: Host) -> bool:
-        return host.files.get(self.path) == hashlib.sha256(self.content.encode()).hexdigest()
-
-
-@dataclass(frozen=True)
-class Link:
-    path: str
-    target: str
-
-    def is_on(self, host: Host) -> bool:
-        return host.links.get(self.path) == self.target
-
-
-Action = str | File | Link
+from cudaup.plan.actions import Action
 
 
 @dataclass(frozen=True)
@@ -63,51 +35,53 @@ class Step:
     name: str
     actions: tuple[Action, ...]
     done: bool = field(default=False, compare=False)
-    checks: tuple[str, ...] = ()
-    """Rehearsed for every step before the first change."""
+    preflight: tuple[Action, ...] = ()
+    """Run for every step before the first change."""
     recovery: str | None = None
-    """The function to call if the step fails."""
+    """The function of remote/sh to call if the step fails."""
     download_mb: int = 0
     in_prefix: bool = True
     """Whether what it downloads ends up under the prefix, and not under /usr."""
-    trial: tuple[str, str] | None = None
-    """A framework and its new interpreter, which must pass verification before this step."""
+    build: str | None = None
+    """The folder of the store that it makes, if that is all that it does."""
+    staged: bool = False
+    """Whether it waits until verification has passed."""
+    changes_driver: bool = False
+    housekeeping: bool = False
+    """Whether it only brings cudaup's own files up to date, which is no drift."""
     lock_request: LockRequest | None = None
-
-    @property
-    def builds(self) -> bool:
-        """Whether all that it does is to download into a folder of the store."""
-        last = self.actions[-1]
-        return self.download_mb > 0 and isinstance(last, str) and last.startswith("end_build")
-
-    def as_json(self) -> dict[str, object]:
-        return {
-            "name": self.name,
-            "commands": [
-                sh("symlink", action.target, action.path) if isinstance(action, Link) else action
-                for action in self.actions
-                if not isinstance(action, File)
-            ],
-            "files": {file.path: file.content for file in self.actions if isinstance(file, File)},
-            "checks": list(self.checks),
-            "download_mb": self.download_mb,
-        }
 
 
 @dataclass(frozen=True)
 class Plan:
     """The changes that a host still needs. Hashable, so that like hosts are shown once."""
 
-    prefix: str
-    steps: tuple[Step, ...]
+    layout: Layout
+    steps: tuple[Step, ...] = ()
+    before: Installed = field(default_factory=Installed)
+    after: Installed | None = None
+    """What will be installed afterwards. None if the plan leaves that alone."""
     stack: Stack | None = None
-    """None for a removal or a rollback."""
+    """The resolver's answer, for a plan that installs."""
     manager: str | None = None
+    undoes: Run | None = None
+    erases: bool = False
+    """Whether it ends by deleting the record and the history."""
+    to_verify: tuple[str, ...] = ()
+    """The environments that the plan names or builds."""
+    faults: tuple[str, ...] = ()
+    """What is damaged in the parts that are installed."""
     kept: tuple[str, ...] = ()
     reboot: bool = False
     """Whether a reboot is known to be needed."""
     drift: tuple[str, ...] = ()
     """How the host differs from its lock."""
+    frees: int = 0
+    """The bytes that it deletes."""
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return self.before.changes_to(self.after) if self.after else ()
 
     @property
     def download_mb(self) -> int:
@@ -115,14 +89,4 @@ class Plan:
 
     @property
     def changes_driver(self) -> bool:
-        return any(step.id == "driver" for step in self.steps)
-
-    def as_json(self) -> dict[str, object]:
-        return {
-            "stack": self.stack and self.stack.as_json(),
-            "kept": list(self.kept),
-            "reboot": self.reboot,
-            "drift": list(self.drift),
-            "download_mb": self.download_mb,
-            "steps": [step.as_json() for step in self.steps],
-        }
+        return any(step.changes_driver for step in self.steps)

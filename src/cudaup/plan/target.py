@@ -1,36 +1,60 @@
-"""What there is to verify on a host, going by what cudaup has published there."""
+"""What there is to verify on a host, going by what cudaup has installed there."""
 
-from dataclasses import replace
+from collections.abc import Collection
 
 from cudaup.errors import CudaupError
 from cudaup.model.host import Host
+from cudaup.model.installed import Environment, Installed
 from cudaup.model.request import Request
-from cudaup.plan import components
-from cudaup.verification import Target
+from cudaup.plan import integrity
+from cudaup.verification import Check, Target
 
 
 def require_installed(host: Host, request: Request) -> None:
     """Else a mistyped prefix would pass, on the strength of what the host has besides."""
-    if request.prefix and not host.record.lines:
+    if request.prefix and not (host.record.lines or host.generations):
         raise CudaupError(
             f"cudaup has put nothing in {host.prefix}. Check cuda_prefix, or install first."
         )
 
 
-def target_for(host: Host, request: Request, wishes: Target) -> Target:
-    envs, home = f"{host.prefix}/envs/", f"{host.prefix}/cuda"
-    names = [path.removeprefix(envs) for path in host.links if path.startswith(envs)]
-    return replace(
-        wishes,
+def check_names(environment: Environment) -> list[str]:
+    """One for each framework: "torch", or "torch@model" in an environment named model."""
+    names = (each.name for each in environment.frameworks)
+    return [name if name == environment.name else f"{name}@{environment.name}" for name in names]
+
+
+def target_for(
+    host: Host, request: Request, installed: Installed, only: Collection[str] | None = None
+) -> Target:
+    """The checks of `installed`, with `only` these environments if given."""
+    layout, default = host.layout, installed.default
+    environments = []
+    for each in installed.environments:
+        link = layout.environment(each.name)
+        # One that is still staged has no link yet.
+        folder = link if host.links.get(link) == each.folder else each.folder
+        if only is None or each.name in only:
+            environments += [(name, f"{folder}/{each.program}") for name in check_names(each)]
+    components = [*(each.name for each in installed.components), *request.components]
+    return Target(
         prefix=host.prefix,
-        environments=tuple(
-            (name, f"{envs}{name}/bin/{'julia' if name == 'julia' else 'python'}") for name in names
-        ),
-        cuda_home=home if home in host.links else None,
-        components=tuple(dict.fromkeys([*components.on_host(host), *request.components])),
+        environments=tuple(environments),
+        cuda_home=layout.path("cuda") if default else None,
+        toolkits=tuple((each.name, each.home) for each in installed.toolkits if each != default),
+        components=tuple(dict.fromkeys(components)),
         container_image=request.container_image,
-        shell=request.prefix is None and home in host.links,
-        gpu_optional=request.gpu is not None,
+        shell=layout.system_wide and bool(default),
+        gpu_optional=bool(request.gpu or installed.gpu),
         reboot_pending=host.reboot_pending,
         interpreters=tuple(python.path for python in host.machine.pythons),
     )
+
+
+def integrity_checks(host: Host) -> tuple[Check, ...]:
+    """Whether what cudaup installed is still whole. No check, where it installed nothing."""
+    if not host.installed.parts:
+        return ()
+    if faults := integrity.faults(host):
+        return (Check("integrity", "failed", "; ".join(faults), cause="installation-damaged"),)
+    return (Check("integrity", "passed", "what cudaup installed is whole"),)

@@ -1,56 +1,47 @@
-"""Reports as lines for people, 80 columns wide."""
+"""Verification's checks as lines: failures first, and skipped ones folded by their reason."""
 
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from itertools import groupby
 
-from cudaup.lines import WIDTH, wrap
-from cudaup.verification.report import Check, Report
-
-LABELS = {"passed": "passed", "failed": "FAILED", "skipped": "skipped"}
+from cudaup.lines import wrap
+from cudaup.model.installed import TITLES
+from cudaup.report.table import table
+from cudaup.verification import Check, Report
 
 
-def table(report: Report, width: int = WIDTH, *, brief: bool = False) -> list[str]:
-    """A row per check, the CUDA versions, where the libraries came from, and a verdict."""
-    column = max((len(check.name) for check in report.checks), default=0)
-    lines = []
-    for (status, detail), same in groupby(report.checks, lambda c: (c.status, c.detail)):
-        for index, check in enumerate(same):
-            lead = f"{LABELS[status]:<7}  {check.name:<{column}}  "
-            lines += _wrap(lead, "likewise" if index else detail, width)
-    if report.cuda:
-        versions = [_cuda(name, version) for name, version in report.cuda.items()]
-        lines += ["", *_wrap("CUDA: ", "; ".join(versions), width)]
-    if not (brief and report.ok) and (libraries := _libraries(report.checks, width)):
-        lines += ["", "Libraries loaded:", *libraries]
-    return [*lines, "", verdict(report)]
+def check_lines(report: Report, *, brief: bool = False) -> list[str]:
+    """With `brief`, only what failed, the frameworks, and why anything was skipped."""
+    rows = [("FAILED", check.name, check.detail) for check in report.failures]
+    for check in report.checks:
+        of_framework = check.name.removesuffix("-run").partition("@")[0] in TITLES
+        if check.status == "passed" and (of_framework or not brief):
+            rows.append(("passed", check.name, check.detail))
+    skipped = defaultdict(list)
+    for check in report.checks:
+        if check.status == "skipped":
+            skipped[check.detail].append(check.name)
+    if brief and report.computes:
+        skipped.clear()
+    # In brief, the commonest reason: it is the one that kept the GPU from being used.
+    for reason, names in sorted(skipped.items(), key=lambda each: -len(each[1]))[
+        : 1 if brief else None
+    ]:
+        listed = "" if brief or len(names) == 1 else f" ({', '.join(names)})"
+        rows.append(
+            ("skipped", names[0] if len(names) == 1 else f"{len(names)} checks", reason + listed)
+        )
+    lines = table(rows, indent=2)
+    if brief and report.ok:
+        return lines
+    versions = [_cuda(name, version) for name, version in report.cuda.items()]
+    lines += wrap("  CUDA: ", "; ".join(versions))
+    libraries = _libraries(report.checks)
+    return [*lines, "  Libraries loaded:", *libraries] if libraries else lines
 
 
-def verdict(report: Report) -> str:
+def tally(report: Report) -> str:
     counts = Counter(check.status for check in report.checks)
-    tally = ", ".join(f"{counts[s]} {s}" for s in ("failed", "passed", "skipped") if counts[s])
-    if not report.ok:
-        return f"{tally}."
-    return f"{tally}. " + ("The GPU computes." if report.computes else "Nothing ran on a GPU.")
-
-
-def fleet(reports: Mapping[str, Report], *, brief: bool = False) -> list[str]:
-    """One table per group of like hosts: failures first, then the smaller groups."""
-    groups: dict[object, list[str]] = defaultdict(list)
-    for host, report in reports.items():
-        groups[tuple(map(_likeness, report.checks))].append(host)
-    lines = []
-    for hosts in sorted(groups.values(), key=lambda hosts: (reports[hosts[0]].ok, len(hosts))):
-        lead = f"{len(hosts)} hosts: " if len(hosts) > 1 else ""
-        lines += _wrap(lead, ", ".join(hosts), WIDTH)
-        rows = table(reports[hosts[0]], WIDTH - 2, brief=brief)
-        lines += [*(f"  {row}".rstrip() for row in rows), ""]
-    return lines[:-1]
-
-
-def _likeness(check: Check) -> object:
-    return check.name, check.status, check.detail, check.cuda, check.libraries
+    return ", ".join(f"{counts[s]} {s}" for s in ("failed", "passed", "skipped") if counts[s])
 
 
 def _cuda(name: str, version: str) -> str:
@@ -59,7 +50,7 @@ def _cuda(name: str, version: str) -> str:
     return f"{phrases.get(name, f'{name} loaded')} {version}"
 
 
-def _libraries(checks: tuple[Check, ...], width: int) -> list[str]:
+def _libraries(checks: tuple[Check, ...]) -> list[str]:
     """By folder, so that a stray one stands out. NVIDIA's wheels, a folder each, count as one."""
     folders: dict[str, set[str]] = defaultdict(set)
     for path in (path for check in checks for path in check.libraries):
@@ -70,9 +61,5 @@ def _libraries(checks: tuple[Check, ...], width: int) -> list[str]:
     for folder, names in folders.items():
         parts = {name for name in names if name.startswith("libcudnn_")}
         shown = names - parts if any(n.startswith("libcudnn.") for n in names) else names
-        lines += [f"  {folder}", *_wrap("    ", " ".join(sorted(shown)), width)]
+        lines += [f"    {folder}", *wrap("      ", " ".join(sorted(shown)))]
     return lines
-
-
-def _wrap(lead: str, text: str, width: int) -> list[str]:
-    return wrap(lead, text, width) or [lead.rstrip()]

@@ -1,34 +1,30 @@
-"""Plans as people read them."""
+"""Plans, as people and programs read them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from functools import cache
 
 from cudaup.errors import Conflict, CudaupError
 from cudaup.lines import wrap
-from cudaup.plan.steps import File, Link, Plan, Step
+from cudaup.model.installed import Change
+from cudaup.plan import Plan, Step
+from cudaup.plan.actions import Action, File
 from cudaup.report.stack import conflict_lines, stack_lines
+from cudaup.report.table import bullets, heading, size, table
 
-MAX_NAMES = 12
 
-
-def fleet(outcomes: Mapping[str, Plan | CudaupError], *, commands: bool = False) -> list[str]:
+def fleet(plans: Mapping[str, Plan | CudaupError], *, commands: bool = False) -> list[str]:
     """Like hosts once, and those that are refused last, where they will be seen."""
     written = cache(lambda plan: plan_lines(plan, commands))
     groups = defaultdict(list)
-    for name, outcome in sorted(outcomes.items()):
-        body = written(outcome) if isinstance(outcome, Plan) else refusal(outcome)
-        groups[isinstance(outcome, CudaupError), tuple(body)].append(name)
+    for name, plan in sorted(plans.items()):
+        body = written(plan) if isinstance(plan, Plan) else refusal(plan)
+        groups[isinstance(plan, CudaupError), tuple(body)].append(name)
     lines = []
     for (_, shared), names in sorted(groups.items(), key=lambda group: group[0][0]):
         lines += ["", *heading(names), *shared]
     return lines[1:]
-
-
-def heading(names: list[str]) -> list[str]:
-    more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
-    count = f"{len(names)} hosts: " if len(names) > 1 else ""
-    return wrap("== ", count + ", ".join(names[:MAX_NAMES]) + more)
 
 
 def refusal(error: CudaupError) -> list[str]:
@@ -37,45 +33,80 @@ def refusal(error: CudaupError) -> list[str]:
 
 def plan_lines(plan: Plan, commands: bool = False) -> list[str]:
     lines = [*stack_lines(plan.stack), ""] if plan.stack else []
-    # The stack's rows already tell of a driver, toolkit or cuDNN that stays.
-    if kept := [each for each in plan.kept if not each.startswith(("driver", "CUDA", "cuDNN"))]:
-        lines += wrap("Kept: ", "; ".join(kept) + ".")
-    if plan.drift:
-        lines += [
-            "Drift from the lock:",
-            *(row for each in plan.drift for row in wrap("  - ", each)),
-        ]
-    if not (plan.steps or plan.stack):
-        return wrap(
-            "", f"cudaup has put nothing in {plan.prefix}. For another folder, set cuda_prefix."
-        )
+    if plan.undoes:
+        lines.append(f"Undo {plan.undoes}:" if plan.undoes.time else "Finish the rollback:")
+    # The stack's rows already say what is new.
+    changes = [each for each in plan.changes if each.before or not plan.stack]
+    if plan.steps and changes:
+        lines += [*([] if plan.undoes else ["Changes:"]), *change_rows(changes)]
+    lines += bullets("Damaged", plan.faults)
+    lines += bullets("Kept", plan.kept)
+    lines += bullets("Drift from the lock", plan.drift)
     if not plan.steps:
-        return [*lines, "Nothing to change." + " A reboot is still needed." * plan.reboot]
+        return [*lines, *wrap("", _nothing_to_do(plan))]
     lines.append("Steps:")
     for number, step in enumerate(plan.steps, 1):
         lines += wrap(f"{number:>3}. ", step.name)
         if commands:
-            lines += [f"       {line}".rstrip() for line in _commands(step)]
-    if not plan.stack:
-        return lines
-    reboot = "only if the module cannot be loaded live" if plan.changes_driver else "not needed"
-    size = plan.download_mb
-    download = f"about {size / 1000:.1f} GB" if size >= 1000 else f"about {size} MB"
-    return [
-        *lines,
-        f"Download: {download if size else 'none'}.",
-        f"Reboot: {'needed' if plan.reboot else reboot}.",
-    ]
-
-
-def _commands(step: Step) -> list[str]:
-    lines = []
-    for action in step.actions:
-        match action:
-            case File(path, content):
-                lines += [f"write {path}:", *(f"  | {line}" for line in content.splitlines())]
-            case Link(path, target):
-                lines.append(f"link {path} -> {target}")
-            case _:
-                lines += action.splitlines()
+            lines += [f"       {line}".rstrip() for line in _audit(step.actions)]
+    if plan.frees:
+        lines.append(f"Frees: {size(plan.frees)}.")
+    if plan.stack or plan.undoes:
+        download = f"about {size(plan.download_mb * 10**6)}" if plan.download_mb else "none"
+        reboot = "only if the module cannot be loaded live" if plan.changes_driver else "not needed"
+        lines += [f"Download: {download}.", f"Reboot: {'needed' if plan.reboot else reboot}."]
     return lines
+
+
+def change_rows(changes: Iterable[Change], indent: int = 2) -> list[str]:
+    rows = [(each.part, f"{each.before or 'none'} -> {each.after or 'none'}") for each in changes]
+    return table(rows, indent=indent)
+
+
+def as_json(plan: Plan) -> dict[str, object]:
+    return {
+        "stack": plan.stack and plan.stack.as_json(),
+        "changes": [asdict(change) for change in plan.changes],
+        "undoes": plan.undoes and plan.undoes.id,
+        "faults": list(plan.faults),
+        "kept": [*_kept_from_host(plan), *plan.kept],
+        "reboot": plan.reboot,
+        "drift": list(plan.drift),
+        "download_mb": plan.download_mb,
+        "frees": plan.frees,
+        "steps": [_step_json(step) for step in plan.steps],
+    }
+
+
+def _nothing_to_do(plan: Plan) -> str:
+    if plan.reboot:
+        return "Nothing to change. A reboot is still needed."
+    if plan.stack or plan.before.parts or plan.before.driver:
+        return "Nothing to change."
+    return f"cudaup has put nothing in {plan.layout.prefix}. For another folder, set cuda_prefix."
+
+
+def _kept_from_host(plan: Plan) -> list[str]:
+    if not (stack := plan.stack):
+        return []
+    kept = [f"driver {stack.driver.version}"] if stack.driver.action == "keep" else []
+    for name, library in (("CUDA", stack.cuda), ("cuDNN", stack.cudnn)):
+        if library and library.source == "host":
+            kept.append(f"{name} {library.version} in {library.path}")
+    return kept
+
+
+def _audit(actions: Iterable[Action]) -> list[str]:
+    return [line for action in actions for line in action.audit]
+
+
+def _step_json(step: Step) -> dict[str, object]:
+    files = [action for action in step.actions if isinstance(action, File)]
+    others = [action for action in step.actions if action not in files]
+    return {
+        "name": step.name,
+        "commands": ["\n".join(action.audit) for action in others if action.audit],
+        "files": {file.path: file.content for file in files},
+        "checks": ["\n".join(action.audit) for action in step.preflight if action.audit],
+        "download_mb": step.download_mb,
+    }

@@ -12,6 +12,7 @@ from cudaup.resolve.frameworks import FrameworkCandidate
 from cudaup.resolve.libraries import Libraries, replaces_cudnn
 from cudaup.resolve.solve import Solution
 
+_BUILD_TOOL = re.compile(r"(setuptools|ninja)\b")
 _WHEELS_MB = {11: 1700, 12: 2700, 13: 2100}
 # cudatoolkit has no ptxas, without which XLA, and so Keras, cannot compile a training step.
 _PTXAS = "nvidia-cuda-nvcc-cu11==11.8.89"
@@ -73,7 +74,8 @@ def _environment(context: ResolveContext, candidate: FrameworkCandidate) -> Fram
         cudnn=own.cudnn.version if own.cudnn else None,
         variant=build.variant,
         interpreter=(candidate.python.path or None) if candidate.python else None,
-        requirements=tuple(requirements),
+        requirements=tuple(each for each in requirements if not _BUILD_TOOL.match(each)),
+        build_tools=tuple(filter(_BUILD_TOOL.match, requirements)),
         index=build.index,
         uses_toolkit=build.variant is None,
         download_mb=build.mb + wheels_mb,

@@ -14,10 +14,12 @@ class Target:
 
     prefix: str = "/opt/cudaup"
     environments: tuple[tuple[str, str], ...] = ()
-    """Each framework that must be there, with the path of its `python` or `julia`."""
+    """Each framework that must be there, as "torch" or "torch@NAME", and its interpreter."""
     pythons: tuple[str, ...] = ()
     """Further Pythons, in which whichever frameworks are installed get checked."""
     cuda_home: str | None = None
+    toolkits: tuple[tuple[str, str], ...] = ()
+    """The release and home of each toolkit besides that one."""
     components: tuple[str, ...] = ()
     """Those that cudaup has set up in the prefix. "nccl" is also looked for elsewhere."""
     container_image: str | None = None
@@ -49,7 +51,7 @@ def script(target: Target) -> str:
         if file.name.endswith(".py")
     }
     job = json.dumps({"sources": sources, "call": "main.verify", "arguments": asdict(target)})
-    own = [path for name, path in target.environments if name != "julia"]
+    own = [path for name, path in target.environments if not name.startswith("julia")]
     pythons = [*SYSTEM_PYTHONS, *target.interpreters, *own, *target.pythons]
     # The braces make sh read everything before it starts, so half a script runs nothing.
     # The locale gives errors in English, and lets Python 3.6 open paths that are not ASCII.

@@ -1,15 +1,18 @@
-"""The components that `cuda_components` names: one step to fetch each, and one to set it up."""
+"""The components that `cuda_components` names: fetched, set up, and attached to environments."""
 
 import re
 
 from cudaup.model.host import Host
+from cudaup.model.installed import Installed, InstalledComponent
+from cudaup.model.stack import Component
+from cudaup.plan.actions import Action, Release, call, command, sh
 from cudaup.plan.components import engines, setup, sources
-from cudaup.plan.components.build import Build, on_host
+from cudaup.plan.components.hooks import attach
+from cudaup.plan.components.placed import PlacedComponent
 from cudaup.plan.context import PlanContext
-from cudaup.plan.sources import Location
-from cudaup.plan.steps import Step, sh
+from cudaup.plan.steps import Step
 
-__all__ = ["on_host", "removal", "sourcing", "steps"]
+__all__ = ["attach", "deactivate", "provide", "remove", "restart", "stop_all"]
 
 # They hold the driver's module, or name its files.
 FOLLOWERS = {
@@ -20,43 +23,74 @@ FOLLOWERS = {
 }
 
 
-def steps(context: PlanContext, toolkit: Location | None) -> list[Step]:
-    found = []
-    for component in context.stack.components:
-        build = Build(context, component)
-        found += sources.steps(build)
-        found += engines.steps(build) if build.fact("engine") else []
-        found.append(setup.step(build, toolkit))
-    services = [unit for name in on_host(context.host) for unit in FOLLOWERS.get(name, ())]
-    if services:
-        follow = Step(
-            "components-follow",
-            "Restart the components' services on the new driver",
-            (sh("restart_running", *services),),
-            done=context.stack.driver.action != "install" and context.host.activation != "pending",
-        )
-        found.append(follow)
-    return found
-
-
-def sourcing(context: PlanContext) -> list[str]:
-    """Lines for a prefix's env.sh. A component stays until removal, named again or not."""
-    names = {*on_host(context.host), *context.request.components}
-    scripts = (context.path(f"components/{name}.sh") for name in sorted(names))
-    return [f"[ ! -e {script} ] || . {script}" for script in scripts]
-
-
-def removal(host: Host) -> list[Step]:
-    """What has to come before packages and files are taken away."""
-    record = host.record
-    units = re.findall(
-        r"(?m)^file /etc/systemd/system/(cudaup-\w+)\.service$", "\n".join(record.lines)
+def provide(context: PlanContext, component: Component) -> tuple[InstalledComponent, list[Step]]:
+    """The component as installed, and the steps that fetch it and set it up."""
+    placed = PlacedComponent(context, component)
+    steps = sources.steps(placed)
+    steps += engines.steps(placed) if placed.fact("engine") else []
+    installed = InstalledComponent(
+        component.name,
+        component.version,
+        component.cuda,
+        component.source,
+        component.active,
+        None if placed.packaged else placed.folder,
+        tuple(placed.packages),
     )
+    return installed, [*steps, setup.step(placed)]
+
+
+def restart(installed: Installed) -> list[Step]:
+    """The step that follows a change of driver, where a component's service depends on it."""
+    services = [unit for each in installed.components for unit in FOLLOWERS.get(each.name, ())]
+    action = call("restart_running", *services, does=sh("systemctl", "try-restart", *services))
+    name = "Restart the components' services on the new driver"
+    return [Step("restart-services", name, (action,))] if services else []
+
+
+def deactivate(host: Host, name: str) -> Step:
+    """Take a component out of use. Its packages and its build stay."""
+    paths = setup.paths(host.layout, name)
+    engine = engines.SETTINGS if name == "containers" else ()
+    hooks = [path for path in host.files if path.endswith(f"/site-packages/_cudaup_{name}.pth")]
+    actions: list[Action] = [
+        *([_stop(f"cudaup-{name}")] if paths.unit in host.files else []),
+        *([command("rm", "-f", *hooks)] if hooks else []),
+        *map(Release, (*engine, *paths)),
+    ]
+    if host.layout.system_wide:
+        actions += [call("reload_units", does="systemctl daemon-reload"), command("ldconfig")]
+    return Step(f"deactivate-component-{name}", f"Take {name} out of use", tuple(actions))
+
+
+def remove(host: Host, name: str) -> Step:
+    """Take a component out of use, and its service's user away."""
+    step, user = deactivate(host, name), f"cudaup-{name}"
+    if user not in host.record.entries("user"):
+        return step
+    return Step(
+        step.id, step.name, (*step.actions, _remove_user(user), call("forget", f"user {user}"))
+    )
+
+
+def stop_all(host: Host) -> list[Step]:
+    """What has to come before all packages and files are taken away."""
+    record = host.record
+    pattern = rf"(?m)^file {setup.UNITS}/(cudaup-\w+)\.service$"
+    units = re.findall(pattern, "\n".join(record.lines))
     users = [name for name in record.entries("user") if re.fullmatch(r"cudaup-\w+", name)]
     engine = [name for name in record.entries("engine") if re.fullmatch(r"[a-z][\w.-]*", name)]
-    commands = [
-        *([sh("stop_services", *units)] if units else []),
-        *(sh("remove_user", user) for user in users),
-        *([sh("spare_engine_in_use", *engine)] if engine else []),
-    ]
-    return [Step("stop", "Stop the components' services", tuple(commands))] if commands else []
+    actions = (
+        *([_stop(*units)] if units else []),
+        *map(_remove_user, users),
+        *([call("spare_engine_in_use", *engine)] if engine else []),
+    )
+    return [Step("stop", "Stop the components' services", actions)] if actions else []
+
+
+def _stop(*units: str) -> Action:
+    return call("stop_services", *units, does=sh("systemctl", "stop", *units))
+
+
+def _remove_user(user: str) -> Action:
+    return call("remove_user", user, does=sh("userdel", user))

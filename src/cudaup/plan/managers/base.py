@@ -8,26 +8,33 @@ from typing import ClassVar
 from cudaup.catalog import Platform
 from cudaup.catalog.files import Table
 from cudaup.model.host import Kernel
+from cudaup.plan.actions import Action, Call, Packages, Spec, call, sh
 from cudaup.plan.context import PlanContext
-from cudaup.plan.steps import LockRequest, sh
+from cudaup.plan.steps import LockRequest
+
+USE_PACKAGES = call("use_packages")
+REFRESH = call("refresh")
 
 
 @dataclass(frozen=True)
-class Repository:
+class SignedRepository:
     name: str
     url: str
     key_url: str
     fingerprints: tuple[str, ...]
 
-    @property
-    def get_key(self) -> str:
-        return sh("get_key", self.key_url, *self.fingerprints)
+
+def get_key(url: str, *fingerprints: str) -> Call:
+    does = f"{sh('curl', '-fO', url)}  # its fingerprint must be {' or '.join(fingerprints)}"
+    return call("get_key", url, *fingerprints, does=does)
+
+
+def if_available(*names: str) -> Call:
+    return Call(f"$({sh('available', *names)})", f"where available: {' '.join(names)}")
 
 
 @dataclass(frozen=True)
 class Manager(ABC):
-    """Methods return commands. A package "spec" is shell text, and so may use `$version`."""
-
     context: PlanContext
     platform: Platform
 
@@ -37,35 +44,40 @@ class Manager(ABC):
     library_folder: ClassVar[str] = "/usr/lib64"
 
     @abstractmethod
-    def add(self, repository: Repository) -> list[str]:
-        """Reuse the host's entry for it, or repair that, or add one."""
+    def add(self, repository: SignedRepository) -> list[Action]:
+        """Reuse the host's entry for a repository, or repair that, or add one."""
 
     @abstractmethod
-    def install(self, *specs: str) -> str: ...
+    def install(self, *specs: Spec) -> Packages:
+        """The transaction that installs these packages."""
 
     @abstractmethod
-    def exact(self, name: str, version: str = "$version") -> str:
+    def reinstall(self, *names: str) -> Packages:
+        """The transaction that unpacks installed packages again, at the versions that they have."""
+
+    @abstractmethod
+    def exact(self, name: str, version: str = "$version") -> Spec:
         """The spec of a package at one upstream version."""
 
     @abstractmethod
-    def hold_driver(self) -> list[str]:
+    def hold_driver(self) -> list[Action]:
         """Let only the driver at `$version` be installed, now and by later upgrades."""
 
     @abstractmethod
-    def hold(self, label: str, names: list[str], version: str) -> list[str]:
+    def hold(self, label: str, names: list[str], version: str) -> list[Action]:
         """Keep later upgrades from moving these packages."""
 
-    def install_locked(self, lock_request: LockRequest, *specs: str) -> str:
-        """The lock's packages in place of the specs, if there is a lock."""
+    def install_locked(self, request: LockRequest, *specs: Spec) -> Packages:
+        """Install the lock's packages in place of the specs, if there is a lock."""
         exact = [
             sh(f"{pin.name}={pin.version}")
             if self.format == "deb"
             else self.exact(pin.name, pin.version)
-            for pin in self.context.pins(lock_request.part)
+            for pin in self.context.pins(request.part)
         ]
         return self.install(*exact or specs)
 
-    def prepare_driver(self) -> list[str]:
+    def prepare_driver(self) -> list[Action]:
         """Turn on whatever else the driver's packages need."""
         return []
 
@@ -75,20 +87,20 @@ class Manager(ABC):
         return row
 
     @property
-    def nvidia(self) -> Repository:
+    def nvidia(self) -> SignedRepository:
         arch = "sbsa" if self.context.host.machine.arch == "aarch64" else "x86_64"
         url = self.context.url(f"cuda/repos/{self.row['repo']}/{arch}")
         key = self.row["key"]
-        return Repository("cuda", url, f"{url}/{key}", (self.context.names["keys"][key],))
+        return SignedRepository("cuda", url, f"{url}/{key}", (self.context.names["keys"][key],))
 
     @property
-    def from_nvidia(self) -> list[str]:
-        """After these, `newest` and `offered` see NVIDIA's repository, and no other."""
-        return [*self.add(self.nvidia), sh(f"origin={self.nvidia.url.split('/cuda/')[-1]}")]
+    def from_nvidia(self) -> list[Action]:
+        """Add NVIDIA's repository. After that, `newest` and `offered` see no other."""
+        return [*self.add(self.nvidia), call(f"origin={self.nvidia.url.split('/cuda/')[-1]}")]
 
     @property
     def driver_is_nvidias(self) -> bool:
-        """If not, NVIDIA's repository must not be allowed to replace it."""
+        """Whether it comes from NVIDIA's repository. If not, that must not replace it."""
         choice, present = self.context.stack.driver, self.context.host.machine.driver
         if choice.action == "install":
             return choice.source == "nvidia"
@@ -103,10 +115,6 @@ class Manager(ABC):
         """Suffixes of the packages that follow kernel upgrades, where those need naming."""
         return []
 
-    def build_tools(self) -> list[str]:
+    def build_tools(self) -> list[Spec]:
+        """What DKMS needs besides the headers."""
         return []
-
-
-def write(path: str, *lines: str) -> str:
-    """A command that writes a file. The lines may use shell variables, so they are not quoted."""
-    return "\n".join([f"{sh('put', path)} <<END", *lines, "END"])

@@ -1,88 +1,100 @@
 """The RHEL family, Fedora and Amazon Linux, and what they share with SUSE."""
 
-from cudaup.plan.managers.base import Manager, Repository
-from cudaup.plan.steps import sh
+from dataclasses import replace
+
+from cudaup.plan.actions import Action, Call, Packages, Spec, call, sh
+from cudaup.plan.managers.base import Manager, SignedRepository, get_key, if_available
 
 DRIVER = "nvidia-[!c]* nvidia-compute* kmod-nvidia* libnvidia-[!c]* libnvidia-cfg cuda-drivers*"
 
 
 class Rpm(Manager):
-    def add(self, repository: Repository) -> list[str]:
-        mirror = self.context.request.mirror
+    def add(self, repository: SignedRepository) -> list[Action]:
+        mirror, options = self.context.request.mirror, self.options()
         key_file = repository.key_url.rpartition("/")[2]
-        add = sh("add_repository", repository.name, repository.url, key_file, *self.options())
-        return [repository.get_key, f"mirrored={sh(mirror)} {add}" if mirror else add]
+        add = sh("add_repository", repository.name, repository.url, key_file, *options)
+        entry = " ".join([f"baseurl={repository.url}", "gpgcheck=1", *options])
+        does = f"rpm --import {key_file}\n# reuse or repair the host's entry, or add one: {entry}"
+        return [
+            get_key(repository.key_url, *repository.fingerprints),
+            Call(f"mirrored={sh(mirror)} {add}" if mirror else add, does),
+        ]
 
     def options(self) -> list[str]:
         """Further lines for a repository entry that cudaup writes."""
         return []
 
-    def hold(self, label: str, names: list[str], version: str) -> list[str]:
-        return [f'lock "{version}" {sh(*names)}']
+    def hold(self, label: str, names: list[str], version: str) -> list[Action]:
+        does = f"# versionlock {' '.join(names)} at {version}"
+        return [Call(f'lock "{version}" {sh(*names)}', does)]
 
-    def build_tools(self) -> list[str]:
-        return ["$(previous_parts)"] if self.context.host.machine.driver else []
+    def build_tools(self) -> list[Spec]:
+        if not self.context.host.machine.driver:
+            return []
+        return [Call("$(previous_parts)", "the previous driver's further packages, at $version")]
 
 
 class Dnf(Rpm):
-    lock_plugin = "python3-dnf-plugin-versionlock"
+    versionlock_plugin = "python3-dnf-plugin-versionlock"
 
     def options(self) -> list[str]:
         return [] if self.driver_is_nvidias else [f"exclude={DRIVER} dkms"]
 
-    def install(self, *specs: str) -> str:
-        return " ".join([f"transaction {self.platform.manager} install", *specs])
+    def install(self, *specs: Spec) -> Packages:
+        return Packages(f"{self.platform.manager} install", specs)
 
-    def exact(self, name: str, version: str = "$version") -> str:
+    def reinstall(self, *names: str) -> Packages:
+        return Packages(f"{self.platform.manager} reinstall", tuple(map(sh, names)))
+
+    def exact(self, name: str, version: str = "$version") -> Spec:
         return f'"{name}-{version}"'
 
-    def prepare_driver(self) -> list[str]:
+    def prepare_driver(self) -> list[Action]:
         if not self.row.get("epel"):
             return []
         epel, major = self.context.names["epel"], self.platform.version
         package = epel["package"].get(self.context.host.machine.os.id, "epel-release")
-        commands = [sh("release_package", package.format(major=major))]
+        key: list[Action] = []
         if not package:
             latest = f"{epel['url']}/epel-release-latest-{major}.noarch.rpm"
-            commands = [
-                sh("get_key", f"{epel['url']}/RPM-GPG-KEY-EPEL-{major}", epel["keys"][major]),
-                "import_key",
-                sh("release_package", epel["archived"].get(major, latest)),
-            ]
+            package = epel["archived"].get(major, latest)
+            key.append(get_key(f"{epel['url']}/RPM-GPG-KEY-EPEL-{major}", epel["keys"][major]))
+            key.append(call("import_key", does=f"rpm --import RPM-GPG-KEY-EPEL-{major}"))
+        package = package.format(major=major)
+        install = replace(self.install('"$package"'), wrapper="unless_preflight")
         return [
-            "if ! has_dkms; then",
-            *commands,
-            "unless_preflight " + self.install('"$package"'),
-            sh("require_dkms", "Turn EPEL on, then run again."),
-            "fi",
+            Call("if ! has_dkms; then", "# unless a repository already has dkms:"),
+            *key,
+            call("release_package", package, does=sh(f"package={package}")),
+            install,
+            call("require_dkms", "Turn EPEL on, then run again."),
+            Call("fi"),
         ]
 
-    def build_tools(self) -> list[str]:
+    def build_tools(self) -> list[Spec]:
         # Left to itself, dkms takes the newest kernel-devel-matched, and with it half a kernel.
         kernels = self.context.host.kernels
         wanted = [("devel-matched", kernels[-1])]
         wanted += [(part, kernel) for part in self.row.get("kernel", []) for kernel in kernels]
         names = (self.headers(kernel).replace("devel", part, 1) for part, kernel in wanted)
-        return [f"$({sh('available', *names)})", *super().build_tools()]
+        return [if_available(*names), *super().build_tools()]
 
-    def hold_driver(self) -> list[str]:
+    def hold_driver(self) -> list[Action]:
         choice = self.context.stack.driver
         stream = f"{choice.branch}-{'open' if choice.module == 'open' else 'dkms'}"
-        return [
-            *([sh("enable_stream", stream)] if self.row.get("streams") else []),
-            *self._plugin(),
-            'lock "$version-*" $(driver_names)',
-        ]
+        enable = call("enable_stream", stream, does=f"dnf module enable nvidia-driver:{stream}")
+        lock = Call('lock "$version-*" $(driver_names)', "# versionlock the driver at $version")
+        return [*([enable] if self.row.get("streams") else []), *self._plugin(), lock]
 
-    def hold(self, label: str, names: list[str], version: str) -> list[str]:
+    def hold(self, label: str, names: list[str], version: str) -> list[Action]:
         return [*self._plugin(), *super().hold(label, names, version)]
 
-    def _plugin(self) -> list[str]:
-        return [] if self.row.get("dnf5") else [self.install(self.lock_plugin)]
+    def _plugin(self) -> list[Action]:
+        return [] if self.row.get("dnf5") else [self.install(self.versionlock_plugin)]
 
 
 class Yum(Dnf):
-    lock_plugin = "yum-plugin-versionlock"
+    versionlock_plugin = "yum-plugin-versionlock"
 
-    def build_tools(self) -> list[str]:
+    def build_tools(self) -> list[Spec]:
         return Rpm.build_tools(self)

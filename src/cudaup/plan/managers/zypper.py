@@ -1,8 +1,8 @@
 """SLES and openSUSE Leap."""
 
-from cudaup.plan.managers.base import Repository
+from cudaup.plan.actions import Action, Call, Packages, Spec, call, sh
+from cudaup.plan.managers.base import SignedRepository
 from cudaup.plan.managers.dnf import Rpm
-from cudaup.plan.steps import sh
 
 # Not "*nvidia*", which would hold back the distro's kernel-firmware-nvidia.
 DRIVER = ("nvidia-*", "libnvidia-*", "libnvsdm*", "cuda-drivers*")
@@ -10,22 +10,31 @@ NO_DKMS = "On SLES, turn Package Hub on with SUSEConnect, then run again."
 
 
 class Zypper(Rpm):
-    def add(self, repository: Repository) -> list[str]:
-        return [*super().add(repository), sh("check_index", repository.url)]
+    def add(self, repository: SignedRepository) -> list[Action]:
+        return [*super().add(repository), call("check_index", repository.url)]
 
     def options(self) -> list[str]:
         # zypper never moves a package to another vendor unasked, so no guard is needed.
         return ["autorefresh=1", "type=rpm-md"]
 
-    def install(self, *specs: str) -> str:
+    def install(self, *specs: Spec) -> Packages:
         options = "--no-recommends --oldpackage --auto-agree-with-licenses"
-        return " ".join(["transaction zypper install", options, *specs])
+        return Packages(f"zypper install {options}", specs)
 
-    def exact(self, name: str, version: str = "$version") -> str:
-        return f'"$(build_of "{version}" {name})"' if "*" in version else f'"{name}={version}"'
+    def reinstall(self, *names: str) -> Packages:
+        packages = self.context.host.packages
+        return self.install("--force", *(sh(f"{n}={packages[n].version}") for n in names))
 
-    def prepare_driver(self) -> list[str]:
-        return [sh("require_dkms", NO_DKMS)]
+    def exact(self, name: str, version: str = "$version") -> Spec:
+        if "*" in version:
+            return Call(f'"$(build_of "{version}" {name})"', f"{name} at {version}")
+        return f'"{name}={version}"'
 
-    def hold_driver(self) -> list[str]:
-        return [f'{sh("refuse", names)} "> $version"' for names in DRIVER]
+    def prepare_driver(self) -> list[Action]:
+        return [call("require_dkms", NO_DKMS)]
+
+    def hold_driver(self) -> list[Action]:
+        return [
+            Call(f'{sh("refuse", names)} "> $version"', f'zypper addlock "{names} > $version"')
+            for names in DRIVER
+        ]

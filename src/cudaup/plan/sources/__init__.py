@@ -14,7 +14,9 @@ class Location:
     steps: tuple[Step, ...] = ()
     cudnn: str | None = None
     """cuDNN's own folder, where it is neither in the home nor in the system's."""
+    packages: tuple[str, ...] = ()
 
     def __add__(self, other: "Location") -> "Location":
         libraries = tuple(dict.fromkeys(other.libraries + self.libraries))
-        return Location(self.home, libraries, self.steps + other.steps, self.cudnn or other.cudnn)
+        steps, packages = self.steps + other.steps, self.packages + other.packages
+        return Location(self.home, libraries, steps, self.cudnn or other.cudnn, packages)

@@ -1,66 +1,52 @@
 """NVIDIA's redistributable archives, and for older and newer CUDA its runfiles."""
 
-from dataclasses import dataclass, replace
-
 from packaging.version import Version
 
 from cudaup.errors import Conflict
+from cudaup.plan.actions import Action, Call, Conda, Download, Tool, call, sh
 from cudaup.plan.context import PlanContext
 from cudaup.plan.sources import Location
-from cudaup.plan.steps import LockRequest, Step, sh
+from cudaup.plan.steps import LockRequest, Step
 
 RUNFILE_MB, CUDNN_MB = 3000, 600
-
-
-@dataclass(frozen=True)
-class Download:
-    digest: str
-    megabytes: int
-    url: str
-
-    @property
-    def name(self) -> str:
-        return self.url.rpartition("/")[2]
 
 
 def toolkit(context: PlanContext) -> Location:
     cuda = context.stack.cuda.version
     row = context.catalog.table("archives")["cuda"].get(cuda, {})
     files = downloads(context, f"CUDA {cuda}", row.get(context.host.machine.arch))
-    home = context.store(f"cuda-{cuda}", [file.digest for file in files])
-    needs: list[str] = []
+    home = context.folder(f"cuda-{cuda}", [file.digest for file in files])
+    needs: list[Action] = []
     if files[0].name.endswith(".tar.xz"):
         kind, unpack = "archives", unpacking(files, home)
     else:
         option, needs = _installer(context)
-        kind, unpack = "runfile", [sh("run_runfile", files[0].name, option, home)]
+        does = f"sh {files[0].name} --silent --toolkit --override {option}={home}  # not as root"
+        kind, unpack = "runfile", call("run_runfile", files[0].name, option, home, does=does)
     proof = (f"{home}/bin/nvcc", f"{home}/lib64/libcudart.so")
     title = f"Install CUDA {cuda} from NVIDIA's {kind}"
-    step = build(context, "toolkit", title, files, home, unpack, proof, RUNFILE_MB)
-    step = replace(step, actions=(*needs, *step.actions), checks=(*needs, *step.checks))
+    step = build(context, "toolkit", title, files, home, unpack, proof, RUNFILE_MB, *needs)
     return Location(home, (f"{home}/lib64",), (step,))
 
 
-def _installer(context: PlanContext) -> tuple[str, list[str]]:
-    """The option that tells a runfile where to install, and commands that see to its needs."""
+def _installer(context: PlanContext) -> tuple[str, list[Action]]:
+    """The option that tells a runfile where to install, and the actions that see to its needs."""
     if Version(context.stack.cuda.version) < Version("10.1"):
-        return "--toolkitpath", ["require_perl"]
-    # From 2.14 on the library has another soname.
-    bootstrap_tool = 'conda_create "$work/libxml2" "libxml2<2.14"'
-    lacking = "libxml2" not in context.host.programs
-    return "--installpath", ["require_installer_log", *([bootstrap_tool] if lacking else [])]
+        return "--toolkitpath", [call("require_perl")]
+    needs: list[Action] = [call("require_installer_log")]
+    if "libxml2" not in context.host.programs:
+        # From 2.14 on the library has another soname.
+        needs.append(Conda('"$work/libxml2"', ("libxml2<2.14",)))
+    return "--installpath", needs
 
 
 def cudnn(context: PlanContext) -> Location:
     assert context.stack.cudnn
     cuda, version = context.stack.cuda.version, context.stack.cudnn.version
-    row = (
-        context.catalog.table("archives")["cudnn"]
-        .get(version, {})
-        .get(context.host.machine.arch, {})
-    )
+    by_arch = context.catalog.table("archives")["cudnn"].get(version, {})
+    row = by_arch.get(context.host.machine.arch, {})
     files = downloads(context, f"cuDNN {version}", row.get(cuda) or row.get(cuda.split(".")[0]))
-    home = context.store(f"cudnn-{version}", files[0].digest)
+    home = context.folder(f"cudnn-{version}", files[0].digest)
     title = f"Install cuDNN {version} from NVIDIA's archive"
     proof = (f"{home}/lib64/libcudnn.so.*",)
     step = build(context, "cudnn", title, files, home, unpacking(files, home), proof, CUDNN_MB)
@@ -77,31 +63,35 @@ def downloads(context: PlanContext, what: str, lines: str | None) -> list[Downlo
     return [Download(digest, int(size), context.url(path)) for digest, size, path in rows]
 
 
-def unpacking(files: list[Download], home: str) -> list[str]:
-    return [sh("unpack", home, *(file.name for file in files))]
+def unpacking(files: list[Download], home: str) -> Call:
+    does = "\n".join(sh("tar", "-xf", f.name, "-C", home, "--strip-components=1") for f in files)
+    return call("unpack", home, *(file.name for file in files), does=does)
 
 
 def build(
     context: PlanContext,
-    step_id: str,
+    label: str,
     title: str,
     files: list[Download],
     home: str,
-    commands: list[str],
+    unpack: Action,
     proof: tuple[str, ...],
     usual_mb: int,
+    *needs: Action,
 ) -> Step:
-    fetch = [sh("download", file.url, file.digest) for file in files]
-    if files[0].name.endswith(".xz") and "xz" not in context.host.programs:
-        fetch.append("bootstrap_tool xz")
+    """The step that downloads these files and unpacks them into a build."""
+    fetch = [*needs, *files]
+    for suffix, program in ((".xz", "xz"), (".tbz", "bzip2")):
+        if files[0].name.endswith(suffix) and program not in context.host.programs:
+            fetch.append(Tool(program))
+    pins = tuple(f"{file.name} 0 {file.digest}" for file in files)
     return Step(
-        step_id,
+        home.rpartition("/")[2],
         title,
-        (*fetch, sh("begin_build", home), *commands, sh("end_build", home, *proof)),
-        done=home in context.host.built,
-        checks=tuple(fetch),
+        (*fetch, call("begin_build", home), unpack, call("end_build", home, *proof)),
+        done=context.is_built(home),
+        preflight=tuple(fetch),
         download_mb=sum(file.megabytes for file in files) or usual_mb,
-        lock_request=LockRequest(
-            "archives", step_id, tuple(f"{file.name} 0 {file.digest}" for file in files)
-        ),
+        build=home,
+        lock_request=LockRequest("archives", label, pins),
     )

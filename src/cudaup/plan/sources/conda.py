@@ -1,90 +1,99 @@
 """conda-forge: toolkits, cuDNN, compilers and Pythons, with no root."""
 
-from cudaup.plan.context import PlanContext, label_of
+from collections.abc import Sequence
+
+from cudaup.plan.actions import Action, Conda, File, call, sh
+from cudaup.plan.context import PlanContext
 from cudaup.plan.sources import Location
-from cudaup.plan.steps import Action, File, LockRequest, Step, sh
+from cudaup.plan.steps import LockRequest, Step
 
 # Toolkit and cuDNN together, by CUDA's major version.
 DOWNLOAD_MB = {9: 500, 10: 600, 11: 1300, 12: 2000}
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+_NOT_AS_LOCKED = "conda-forge did not offer the builds and hashes that the lock file names."
 
 
 def toolkit(context: PlanContext) -> Location:
     cuda, cudnn = context.stack.cuda.version, context.stack.cudnn
-    major = int(cuda.split(".")[0])
+    major, label = int(cuda.split(".")[0]), f"cuda-{cuda}"
     # Before 12, conda-forge has the libraries but no compiler.
     specs = [f"cudatoolkit={cuda}"]
     if major >= 12:
         specs = [f"cuda-version={cuda}", "cuda-nvcc", "cuda-libraries-dev", "cuda-cupti"]
     specs += [f"cudnn={cudnn.version}"] if cudnn else []
-    home = context.store(f"cuda-{cuda}", specs)
-    finish: list[Action] = [sh("conda_home", home)]
+    home = context.folder(label, specs)
+    finish: list[Action] = [
+        call("conda_home", home, does=f"# link bin, include and lib64 in {home}")
+    ]
     proof = [f"{home}/lib64/libcudart.so", *([f"{home}/lib64/libcudnn.so"] if cudnn else [])]
     if major >= 12:
         finish.append(nvcc_wrapper(home, f"{home}/conda/bin/nvcc", _gxx(context, f"{home}/conda")))
         proof.append(f"{home}/conda/bin/nvcc")
-    name = f"CUDA {cuda}" + (f" and cuDNN {cudnn.version}" if cudnn else "")
-    lock_request, specs = _exactly(context, home, specs)
-    step = Step(
-        "toolkit",
-        f"Install {name} from conda-forge",
-        (
-            sh("begin_build", home),
-            sh("conda_create", f"{home}/conda", *specs),
-            *finish,
-            sh("end_build", home, *proof),
-        ),
-        done=home in context.host.built,
-        checks=(solve(*specs),),
-        download_mb=DOWNLOAD_MB.get(major, 2000),
-        lock_request=lock_request,
-    )
+    title = f"CUDA {cuda} and cuDNN {cudnn.version}" if cudnn else f"CUDA {cuda}"
+    size = DOWNLOAD_MB.get(major, 2000)
+    step = build(context, title, label, home, specs, proof, size, f"{home}/conda", finish)
     return Location(home, (f"{home}/lib64",), (step,))
 
 
-def compiler(context: PlanContext, gcc: int) -> Location:
-    """Its home is the path of g++."""
-    folder = context.store(f"gcc-{gcc}")
-    spec, path = f"gxx_{SUBDIRS[context.host.machine.arch]}={gcc}", _gxx(context, folder)
-    return Location(path, steps=(program(context, f"GCC {gcc}", folder, spec, path, 100),))
+def compiler(context: PlanContext, gcc: int) -> tuple[Step, str]:
+    """The step that installs this GCC, and the path of its g++."""
+    label, spec = f"gcc-{gcc}", f"gxx_{SUBDIRS[context.host.machine.arch]}={gcc}"
+    folder = context.folder(label)
+    path = _gxx(context, folder)
+    return build(context, f"GCC {gcc}", label, folder, [spec], [path], 100), path
 
 
-def program(
-    context: PlanContext, name: str, folder: str, specs: str, path: str, download_mb: int
+def python(context: PlanContext, version: str) -> tuple[Step, str]:
+    """The step that installs this Python, and its path."""
+    label, spec = f"python-{version}", f"python={version}"
+    folder = context.folder(label)
+    path = f"{folder}/bin/python{version}"
+    return build(context, f"Python {version}", label, folder, [spec], [path], 50), path
+
+
+def build(
+    context: PlanContext,
+    title: str,
+    label: str,
+    folder: str,
+    specs: Sequence[str],
+    proof: Sequence[str],
+    download_mb: int,
+    into: str | None = None,
+    finish: Sequence[Action] = (),
 ) -> Step:
-    lock_request, exact = _exactly(context, folder, specs.split())
+    """The step that makes a build of these packages, or of the lock's in their place."""
+    request = LockRequest("conda", label, tuple(specs))
+    exact = [
+        f"{pin.name}={pin.version}[{'md5' if len(digest) == 32 else 'sha256'}={digest}]"
+        for pin in context.pins(request.part)
+        for digest in pin.hashes[:1]
+    ]
+    wanted = ("--no-deps", *exact) if exact else tuple(specs)
+    solve = Conda(
+        '"$work/preflight/conda"', ("--dry-run", *wanted), _NOT_AS_LOCKED if exact else ""
+    )
     return Step(
-        name.lower().replace(" ", "-"),
-        f"Install {name} from conda-forge",
-        (sh("conda_create", folder, *exact), sh("end_build", folder, path)),
-        done=folder in context.host.built,
-        checks=(solve(*exact),),
+        folder.rpartition("/")[2],
+        f"Install {title} from conda-forge",
+        (
+            call("begin_build", folder),
+            Conda(sh(into or folder), wanted),
+            *finish,
+            call("end_build", folder, *proof),
+        ),
+        done=context.is_built(folder),
+        preflight=(solve,),
         download_mb=download_mb,
-        lock_request=lock_request,
+        build=folder,
+        lock_request=request,
     )
 
 
-def _exactly(context: PlanContext, folder: str, specs: list[str]) -> tuple[LockRequest, list[str]]:
-    """The lock's packages in place of the specs, if there is a lock."""
-    lock_request = LockRequest("conda", label_of(folder), tuple(specs))
-    exact = [
-        f"{pin.name}={pin.version}[{'md5' if len(digest) == 32 else 'sha256'}={digest}]"
-        for pin in context.pins(lock_request.part)
-        for digest in pin.hashes[:1]
-    ]
-    return lock_request, ["--no-deps", *exact] if exact else specs
-
-
-def solve(*specs: str) -> str:
-    command = 'conda_create "$work/preflight/conda" --dry-run ' + sh(*specs)
-    lost = sh("die", "conda-forge did not offer the builds and hashes that the lock file names.")
-    return f"{command} || {lost}" if "--no-deps" in specs else command
-
-
 def nvcc_wrapper(home: str, nvcc: str, compiler: str) -> File:
-    """nvcc finds its own files by the path that it is called by, so a link would not do."""
+    """A script that runs nvcc. It finds its own files by its path, so a link would not do."""
     command = sh("exec", nvcc, "-ccbin", compiler)
-    return File(f"{home}/bin/nvcc", f'#!/bin/sh\n{command} "$@"\n', 0o755)
+    return File(f"{home}/bin/nvcc", f'#!/bin/sh\n{command} "$@"\n', 0o755, in_build=True)
 
 
 def _gxx(context: PlanContext, folder: str) -> str:

@@ -1,9 +1,12 @@
 """NVIDIA's packages of the toolkit and cuDNN."""
 
+from dataclasses import replace
+
+from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext, row_for
-from cudaup.plan.managers import manager_for
+from cudaup.plan.managers import USE_PACKAGES, manager_for
 from cudaup.plan.sources import Location
-from cudaup.plan.steps import LockRequest, Step, sh
+from cudaup.plan.steps import LockRequest, Step
 
 TOOLKIT_MB, CUDNN_MB = 2500, 500
 
@@ -12,24 +15,21 @@ def toolkit(context: PlanContext) -> Location:
     manager, cuda = manager_for(context), context.stack.cuda.version
     row = row_for(context.names["toolkit"], _major(cuda))
     names = [name.format(v=cuda.replace(".", "-"), dev=manager.dev) for name in row["packages"]]
-    lock_request = LockRequest("packages", "toolkit", tuple(names))
-    commands = (
-        "use_packages",
-        *manager.from_nvidia,
-        "keeping_default_cuda " + manager.install_locked(lock_request, *names),
-    )
+    request = LockRequest("packages", "toolkit", tuple(names))
+    install = replace(manager.install_locked(request, *names), wrapper="keeping_default_cuda")
+    actions = (USE_PACKAGES, *manager.from_nvidia, install)
     step = Step(
-        "toolkit",
+        f"cuda-{cuda}",
         f"Install CUDA {cuda} from NVIDIA's packages",
-        commands,
+        actions,
         done=context.installed(*names),
-        checks=commands,
+        preflight=actions,
         download_mb=TOOLKIT_MB,
         in_prefix=False,
-        lock_request=lock_request,
+        lock_request=request,
     )
     home = f"/usr/local/cuda-{cuda}"
-    return Location(home, (f"{home}/lib64",), (step,))
+    return Location(home, (f"{home}/lib64",), (step,), packages=tuple(names))
 
 
 def cudnn(context: PlanContext) -> Location:
@@ -40,28 +40,29 @@ def cudnn(context: PlanContext) -> Location:
         [name.format(c=cuda, dev=manager.dev) for name in row.get(key, [])]
         for key in ("packages", "optional")
     )
-    build = f"{version}-*cuda{cuda}.*" if _major(version) == 8 else f"{version}-*"
-    lock_request = LockRequest("packages", "cudnn", tuple(names), build)
-    commands = (
-        "use_packages",
+    pattern = f"{version}-*cuda{cuda}.*" if _major(version) == 8 else f"{version}-*"
+    request = LockRequest("packages", "cudnn", tuple(names), pattern)
+    actions = (
+        USE_PACKAGES,
         *manager.from_nvidia,
-        sh("newest", version, *names),
-        *manager.hold("cudnn", names + optional, build),
-        manager.install_locked(lock_request, *(manager.exact(name, build) for name in names)),
+        call("newest", version, *names),
+        *manager.hold("cudnn", names + optional, pattern),
+        manager.install_locked(request, *(manager.exact(name, pattern) for name in names)),
     )
     present = context.host.packages.get(names[0])
     step = Step(
         "cudnn",
         f"Install cuDNN {version} from NVIDIA's packages",
-        commands,
+        actions,
         done=context.installed(*names, version=version)
         and (_major(version) > 8 or f"cuda{cuda}." in (present.version if present else "")),
-        checks=commands,
+        preflight=actions,
         download_mb=CUDNN_MB,
         in_prefix=False,
-        lock_request=lock_request,
+        lock_request=request,
     )
-    return Location("", (manager.library_folder.format(arch=context.host.machine.arch),), (step,))
+    folder = manager.library_folder.format(arch=context.host.machine.arch)
+    return Location("", (folder,), (step,), packages=tuple(names))
 
 
 def _major(version: str) -> int:

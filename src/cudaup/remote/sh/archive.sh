@@ -64,7 +64,7 @@ require_perl() { has perl || die "NVIDIA's runfiles before 10.1 need perl. Insta
 # run_runfile NAME OPTION FOLDER
 run_runfile() (
     runfile=$work/downloads/$1 scratch=$work/runfile
-    begin_build "$scratch"
+    rm -rf "$scratch" && mkdir "$scratch"
     [ "$(id -u)" != 0 ] || chown nobody "$3" "$scratch"
     cd "$scratch" || exit
     # CUDA 8.0 expects the current folder on Perl's path.

@@ -1,15 +1,13 @@
 # shellcheck shell=sh disable=SC2154
 # What the components need on a host.
 
-conda_create_once() { [ -e "$1/conda-meta" ] || conda_create "$@"; }
-
 # download_deb URL NAME GLOB: after get_key. The key signs Release, which has the index's hash,
 # which has the package's. It ends up as $work/downloads/NAME.deb.
 download_deb() (
     [ ! -e "$work/downloads/$2.deb" ] || exit 0
     index=$work/notes/index-$(echo "$1" | cksum | cut -d' ' -f1)
     if [ ! -e "$index/Packages" ]; then
-        begin_build "$index"
+        mkdir -p "$index"
         for file in Release Release.gpg Packages.gz; do fetch "$1/$file" "$index/$file"; done
         PATH=$PATH:$work/gnupg/bin gpgv --homedir "$index" --keyring "$key.gpg" \
             "$index/Release.gpg" "$index/Release" &&
@@ -151,13 +149,7 @@ remove_user() {
     ! getent group "$1" >/dev/null || groupdel "$1"
 }
 
-# After a rollback has put files back or taken them away.
-settle_components() {
-    units=$(sed -n 's|^file /etc/systemd/system/\(cudaup-[a-z]*\)\.service$|\1|p' "$state/record")
-    for unit in $units; do [ -e "/etc/systemd/system/$unit.service" ] || stop_services "$unit"; done
-    [ -z "$units" ] || ! has_systemd || systemctl daemon-reload
-    ! grep -q '^file /etc/ld.so.conf.d/00-cudaup-' "$state/record" || ldconfig
-}
+reload_units() { ! has_systemd || systemctl daemon-reload; }
 
 note_engine() { for name; do unless_preflight note "engine $name"; done; }
 
@@ -226,11 +218,11 @@ configure_docker() (
     fi
     [ -z "$in_preflight" ] || exit 0
     # It can hold a proxy's password, guarded only by its folder.
-    for copies in original left former/files; do
-        mkdir -p "$state/$copies${path%/*}" && chmod 700 "$state/$copies${path%/*}"
+    for copies in "$state/original" "$state/last-written" "$undo/files"; do
+        mkdir -p "$copies${path%/*}" && chmod 700 "$copies${path%/*}"
     done
     # What someone has made of it since is what removal must go back to.
-    if [ -e "$path" ] && ! same "$path" "$state/left$path"; then
+    if [ -e "$path" ] && ! same "$path" "$state/last-written$path"; then
         forget "file $path" && forget "edited $path"
     fi
     put "$path" "$(stat -c %a "$path" 2>/dev/null)" <"$merged"
@@ -249,8 +241,8 @@ reload_docker() {
         echo "cudaup: Docker has running containers, so it was reloaded and not restarted."
     elif ! systemctl restart docker; then
         journalctl --no-pager -n 20 -o cat -u docker
-        seal
-        restore "$(readlink -m /etc/docker/daemon.json)" "$state/former/files"
+        snapshot_written
+        restore "$(readlink -m /etc/docker/daemon.json)" "$undo/files"
         systemctl reset-failed docker && systemctl restart docker
         die "Docker did not start with the nvidia runtime, so its previous settings are back."
     fi

@@ -14,31 +14,62 @@ has_systemd() { [ -d /run/systemd/system ]; }
 no_jobs() { [ "$(cat /sys/module/nvidia_uvm/refcnt 2>/dev/null || echo 0)" = 0 ]; }
 require_no_jobs() { no_jobs || die "GPU jobs are running. Stop them, then run again."; }
 
-# A change of driver is over when the new one has been loaded or, after a reboot, verified.
-amid_driver_change() {
-    [ -e "$state/former/driver/unproven" ] ||
-        { [ -e "$state/former/driver" ] && grep -qsxE 'driver|load' "$state/unfinished"; }
+# drivers/KEY has a previous driver's packages, and the settings that a change of driver replaced.
+# Until the new driver has been seen to work, driver-to-verify has the KEY to go back to.
+
+# fetch_driver KEY: the present driver's packages, in the preflight. Fails if one is not available.
+fetch_driver() (
+    into=$work/notes/driver
+    if [ -e "$state/drivers/$1/packages" ] &&
+        [ "$(cat "$state/drivers/$1/packages")" = "$(driver_packages)" ]; then
+        cp -al "$state/drivers/$1" "$into" && rm -rf "$into/files" "$into/paths"
+        exit
+    fi
+    mkdir -p "$into"
+    driver_packages | tee "$into/packages" | while read -r name version; do
+        save "$name" "$version" "$into" || { echo "$name $version" >"$work/notes/unavailable" && exit 1; }
+    done && exit
+    rm -r "$into"
+    exit 1
+)
+
+# keep_fetched_driver KEY: from here on, the settings that this step changes are saved with it.
+keep_fetched_driver() {
+    undo=$state/drivers/$1
+    while read -r name _; do
+        recorded "package $name" || note "driver replaced"
+    done <"$work/notes/driver/packages"
+    mkdir -p "$state/drivers"
+    rm -rf "$undo"
+    mv -T "$work/notes/driver" "$undo"
 }
 
-keep_driver() { rm -f "$state/former/driver/unproven"; }
-
-# The way back is on disk before the way forward is taken.
+# The way back is on disk before the way forward is taken: the preflight fetches it with
+# save_driver KEY, and the step itself starts with begin_driver_change KEY.
 save_driver() {
-    if [ ! -e "$work/notes/driver" ] && amid_driver_change; then return 0; fi
-    if [ -z "$in_preflight" ]; then
-        mkdir -p "$state/former"
-        while read -r name _; do
-            recorded "package $name" || note "driver replaced"
-        done <"$work/notes/driver/packages"
-        mv -T "$work/notes/driver" "$state/former/driver"
-        return
+    [ -n "$in_preflight" ] && [ ! -e "$state/driver-to-verify" ] || return 0
+    fetch_driver "$1" ||
+        die "No repository still has $(cat "$work/notes/unavailable"), so a failed change could" \
+            "not be undone. Update the driver with the package manager, then run again."
+}
+
+begin_driver_change() {
+    [ -z "$in_preflight" ] || return 0
+    if [ ! -e "$state/driver-to-verify" ]; then
+        keep_fetched_driver "$1"
+        echo "$1" | write "$state/driver-to-verify"
     fi
-    mkdir -p "$work/notes/driver"
-    driver_packages | tee "$work/notes/driver/packages" | while read -r name version; do
-        save "$name" "$version" "$work/notes/driver" ||
-            die "No repository still has $name $version, so a failed change could not be undone." \
-                "Bring the driver up to date with the package manager, then run again."
-    done
+    undo=$state/drivers/$(cat "$state/driver-to-verify")
+}
+
+confirm_driver() { rm -f "$state/driver-to-verify"; }
+
+# A host's first driver displaced nothing, so there is nothing to go back to once it is in.
+confirm_first_driver() { ! grep -qsx none "$state/driver-to-verify" || confirm_driver; }
+
+require_no_holds() {
+    held=$(apt-mark showhold 2>/dev/null | grep -E "$DRIVER_NAMES" | xargs)
+    [ -z "$held" ] || die "These packages are held: $held. Release them with apt-mark unhold."
 }
 
 # outgoing OLD NEW: apt's "NAME-" for each package of the previous driver that has no successor.
@@ -64,18 +95,21 @@ disown_driver() {
 
 # A service that cannot start yet would fail its package's install, and so would a masked one.
 # The condition lapses with this process, however that ends.
-without_starting_services() {
-    if [ -n "$in_preflight" ] || ! has_systemd; then "$@"; return; fi
-    for service in $DRIVER_SERVICES; do
-        printf '[Unit]\nConditionPathExists=!/proc/%s\n' $$ |
-            write "/run/systemd/system/$service.service.d/cudaup.conf"
-    done
+without_starting_services() (
+    if [ -z "$in_preflight" ] && has_systemd; then
+        trap allow_services EXIT
+        for service in $DRIVER_SERVICES; do
+            printf '[Unit]\nConditionPathExists=!/proc/%s\n' $$ |
+                write "/run/systemd/system/$service.service.d/cudaup.conf"
+        done
+        systemctl daemon-reload
+    fi
+    "$@"
+)
+
+allow_services() {
+    for service in $DRIVER_SERVICES; do rm -f "/run/systemd/system/$service.service.d/cudaup.conf"; done
     systemctl daemon-reload
-    outcome=0
-    "$@" || outcome=$?
-    for service in $DRIVER_SERVICES; do rm "/run/systemd/system/$service.service.d/cudaup.conf"; done
-    systemctl daemon-reload
-    return $outcome
 }
 
 # enable_services NAME...: those of them that the packages brought.
@@ -96,16 +130,19 @@ has_module() {
         grep -qE '/nvidia(-current(-open)?|-tesla-[0-9]+)?\.ko'
 }
 
-# require_modules KERNEL...: a failed DKMS build does not always fail the package.
-require_modules() {
-    for kernel; do
+# A package builds its module for some kernels only, and a failed build does not always fail it.
+build_modules() {
+    for kernel in $kernels; do
         if ! has_module "$kernel" && [ -e "/lib/modules/$kernel/build" ]; then
             dkms autoinstall -k "$kernel" || true
         fi
     done
-    # The last is the kernel of the next boot.
-    has_module "$kernel" && return
-    fail "DKMS did not build the NVIDIA module for kernel $kernel."
+}
+
+# The last of $kernels is that of the next boot.
+require_modules() {
+    build_modules
+    has_module "${kernels##* }" || fail "DKMS did not build the NVIDIA module for kernel ${kernels##* }."
 }
 
 # The rollback takes that log away, and with it the cause.
@@ -136,7 +173,7 @@ unload_drivers() {
     done
 }
 
-# Where the running kernel will not take the new driver, the survey then reports a reboot as
+# Where the running kernel will not take the new driver, the facts then report a reboot as
 # needed. But a previous driver that has been unloaded must be replaced by one that loads.
 load_driver() {
     previous=$(loaded_version)
@@ -149,39 +186,49 @@ load_driver() {
         [ -z "$(loaded_version)" ] || ! systemctl is-enabled --quiet "$service" ||
             systemctl start "$service" || true
     done
-    if [ -n "$previous" ] && [ "$(loaded_version)" = "$previous" ] && [ -s "$state/former/driver/packages" ]
-    then
-        touch "$state/former/driver/unproven"
-    fi
     echo tried | write /run/cudaup/driver
 }
 
+# restore_driver KEY: its packages, its settings, its module for each kernel, and then loaded.
 restore_driver() {
-    saved=$state/former/driver
+    saved=$state/drivers/$1
     now=$(driver_packages | grep -vxFf "$saved/packages" | cut -d' ' -f1)
     # shellcheck disable=SC2086
     [ -z "$now" ] || force_out $now
-    [ ! -s "$saved/packages" ] || without_starting_services reinstall "$saved"
+    if [ -s "$saved/packages" ]; then
+        without_starting_services reinstall "$saved"
+        build_modules
+    fi
     sed -n 's/^service //p' "$state/record" | while read -r name; do enable_services "$name"; done
+    snapshot_written
+    touch "$saved/paths"
+    while read -r path; do restore "$path" "$saved/files"; done <"$saved/paths"
+    ! recorded "initramfs rebuilt" || rebuild_initramfs
+    if [ ! -s "$saved/packages" ]; then
+        unload_drivers || true
+        rm -f /run/cudaup/driver
+    elif [ -e "$work/notes/reload" ] || ! grep -qwF "$(loaded_version | grep . || echo none)" "$saved/packages"; then
+        (load_driver) || true
+    fi
+    confirm_driver
 }
 
-# Back to how the host was before the last run that changed it.
-roll_back() {
-    mkdir -p "$state/former"
-    if [ -e "$state/former/driver" ]; then
-        restore_driver
-        restore_former_files
-        ! recorded "initramfs rebuilt" || rebuild_initramfs
-        if [ -s "$state/former/driver/packages" ]; then
-            grep -qwF "$(loaded_version | grep . || echo none)" "$state/former/driver/packages" ||
-                (load_driver) || true
-        else
-            unload_drivers || true
-            rm -f /run/cudaup/driver
-        fi
-    else
-        restore_former_files
+# After a new driver has failed.
+revert_driver() {
+    [ -e "$state/driver-to-verify" ] || return 0
+    restore_driver "$(cat "$state/driver-to-verify")"
+    ended driver && ended load
+}
+
+# roll_back_driver FROM TO. FROM is saved, where its packages are available, so that this can be
+# undone. A rollback must work with no network too.
+roll_back_driver() {
+    if [ -n "$in_preflight" ]; then
+        grep -qsx driver "$state/unfinished" || fetch_driver "$1" || true
+        return
     fi
-    ! recorded "file /etc/ld.so.conf.d/zz-cudaup.conf" || ldconfig
-    rm -rf "$state/former" "$state/unfinished"
+    [ ! -d "$work/notes/driver" ] || keep_fetched_driver "$1"
+    echo "$2" | write "$state/driver-to-verify"
+    touch "$work/notes/reload"
+    restore_driver "$2"
 }

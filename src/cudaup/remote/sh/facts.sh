@@ -1,8 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # Prints one fact a line: a word, then its values. Changes nothing and needs no root.
-# The caller sets $prefix.
+# The caller sets $prefix, $store_py, and $deleting to look for the users of each build.
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin:/usr/lib/wsl/lib"
-state=$prefix/.cudaup
 
 say() { printf '%s\n' "$*"; }
 has() { command -v "$1" >/dev/null; }
@@ -31,6 +30,7 @@ system() {
     folder=$prefix
     until [ -d "$folder" ]; do folder=$(dirname "$folder"); done
     [ -w "$folder" ] && say is writable
+    stat -f -c 'file-system %T' "$folder"
     df -Pm "$folder" | awk 'NR == 2 { print "free prefix", $4, $6 }'
     df -Pm /usr | awk 'NR == 2 { print "free system", $4, $6 }'
 }
@@ -115,39 +115,87 @@ software() {
     grep '^CUDA_HOME=' /etc/environment | each environment
 }
 
-# What cudaup put here, as it is now.
-ours() {
+# A prefix that is reached under another spelling goes by the one that it was installed under.
+find_prefix() {
+    recorded=$(sed -nE -e 's/^prefix //p' \
+        -e 's#^file (.*)/(env\.sh|envs/[^/]+|cuda|python-for-verify)$#\1#p' "$prefix/.cudaup/record" |
+        head -n 1)
+    # shellcheck disable=SC3013 # Every sh on Linux has -ef.
+    if [ "$recorded/.cudaup" -ef "$prefix/.cudaup" ]; then prefix=$recorded
+    elif [ -n "$recorded" ]; then say moved-from "$recorded"
+    fi
+    state=$prefix/.cudaup
     say prefix "$prefix"
-    [ -d "$state" ] || return
-    [ ! -e "$state/lock" ] || flock -ns -E 75 "$state/lock" true
-    [ $? = 75 ] && say is locked
-    each unfinished <"$state/unfinished"
-    each last-run <"$state/last-run"
-    [ -e "$state/record" ] || return
-    each record <"$state/record"
-    sed -n 's/^file //p; s/^edited //p' "$state/record" | while read -r path; do
-        if [ -L "$path" ]; then
-            say link "$path" "$(readlink "$path")"
-        elif [ -f "$path" ]; then
-            say file "$path" "$(sha256sum <"$path" | cut -c1-64)"
+}
+
+# describe PATH...
+describe() {
+    for path; do
+        if [ -L "$path" ]; then say link "$path" "$(readlink "$path")"
+        elif [ -f "$path" ]; then say file "$path" "$(sha256sum <"$path" | cut -c1-64)"
         fi
-    done
-    printf '%s\n' "$state"/store/*/lib/python3*/site-packages/*.dist-info |
-        sed -n 's|^\(.*\)/lib/python3.*/\([^*]*\)\.dist-info$|wheel \1 \2|p'
-    [ -d "$state/former" ] && say is reversible
-    [ -e "$state/former/driver/unproven" ] && say is unproven
-    for list in "$state"/store/*/.complete; do
-        [ -e "$list" ] || continue
-        while read -r path; do
-            # shellcheck disable=SC2086 # The paths are patterns.
-            set -- $path
-            [ -e "$1" ] || continue 2
-        done <"$list"
-        say built "${list%/.complete}"
     done
 }
 
+state() {
+    [ ! -e "$state/lock" ] || flock -ns -E 75 "$state/lock" true
+    [ $? = 75 ] && say is changing
+    for name in unfinished last-run driver-to-verify record; do each $name <"$state/$name"; done
+    each pending <"$state/pending.json"
+    cat "$state"/generations/*.json | each generation
+    du -sk "$state"/drivers/* "$state/work" | sed 's|^\([0-9]*\).*/|size \1 |'
+    sed -n 's/^file //p; s/^edited //p' "$state/record" | while read -r path; do describe "$path"; done
+    describe "$prefix"/envs/* "$state"/store/*/lib/python3*/site-packages/_cudaup*.p*
+}
+
+# Release 0.1 kept what its last run had replaced in former/.
+state_of_record_1() {
+    [ -d "$state/left" ] || [ -d "$state/former" ] && say is unmigrated
+    stat -c 'last-run-time %Y' "$state/last-run"
+    while read -r path; do
+        copy=$state/former/files$path
+        say former "$path" "$(readlink "$copy" || { [ -e "$copy" ] && say file; } || say none)"
+    done <"$state/former/paths"
+    [ -d "$state/former/driver" ] && say is former-driver
+    [ -e "$state/former/driver/unproven" ] && say is former-unproven
+    each former-package <"$state/former/driver/packages"
+}
+
+builds() {
+    for folder in "$state"/store/*.incomplete; do
+        [ -e "$folder" ] && folder=${folder%.*} && say build "${folder##*/}" incomplete
+    done
+    for folder in "$state"/store/*/; do
+        folder=${folder%/} && name=${folder##*/} status=leftover
+        [ -d "$folder" ] && [ ! -e "$folder.incomplete" ] || continue
+        [ -e "$folder/.deleting" ] && status=deleting
+        [ -e "$folder/.complete" ] && status=complete
+        say build "$name" $status
+        while read -r pattern; do
+            # shellcheck disable=SC2086 # It is a pattern.
+            set -- $pattern
+            say needs "$name" "$([ -e "$1" ] && say met || say unmet)" "$pattern"
+        done <"$folder/.complete"
+    done
+    [ -z "$helper" ] || "$helper" -IBS -c "$store_py" describe "$state/store" ${deleting:+--users}
+}
+
+# Of the toolkit's and the components' packages that cudaup added: libraries and programs.
+lost_files() {
+    names=$(sed -nE 's/^package ((cuda-|lib(cublas|cudnn|cufft|curand|cus|cutensor|nccl|nvinfer|nvjit))[^ ]*)$/\1/p' "$state/record")
+    [ -n "$names" ] || return 0
+    # shellcheck disable=SC2086
+    { dpkg-query -L $names; rpm -ql $names; } | grep -E '^/.*(\.so[.0-9]*|/bin/[^/]+)$' |
+        while read -r path; do
+            [ -s "$path" ] || [ -L "$path" ] || say lost-file \
+                "$({ dpkg-query -S "$path" || rpm -qf --qf '%{NAME}' "$path"; } | cut -d: -f1)" "$path"
+        done
+}
+
 {
-    system; kernels; gpus; driver; packages; software; ours
-    say end of survey
+    find_prefix
+    helper=$(find_python) && say is python
+    system; kernels; gpus; driver; packages; software
+    if [ -d "$state" ]; then state; state_of_record_1; builds; lost_files; fi
+    say end of facts
 } 2>/dev/null </dev/null | iconv -c -f utf-8 -t utf-8

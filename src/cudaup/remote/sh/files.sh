@@ -1,6 +1,7 @@
 # shellcheck shell=sh disable=SC2154
-# Every change outside the store is noted in the record before it is made. Three copies of a path
-# are kept: original/ from before cudaup, former/ from before this run, left/ as cudaup left it.
+# Every change outside the store is noted in the record before it is made. A path has up to three
+# copies: in original/ from before cudaup, in $undo from before this run, and in last-written/.
+undo=$work/notes/previous
 
 recorded() { grep -qsxF -- "$1" "$state/record"; }
 note() { recorded "$1" || { cat "$state/record"; printf '%s\n' "$1"; } | write "$state/record"; }
@@ -24,8 +25,12 @@ missing_folders() {
     [ -d "${1:-/}" ] || { missing_folders "${1%/*}" && printf '%s\n' "$1"; }
 }
 
-vacant() {
-    recorded "file $1" || ! exists "$1" ||
+is_ours() { recorded "file $1" || same "$1" "$state/last-written$1"; }
+
+# require_vacant PATH: nothing is there, or what cudaup put there is still the same kind of thing.
+require_vacant() {
+    exists "$1" || return 0
+    if [ -L "$state/last-written$1" ] || [ -d "$1" ]; then [ -L "$1" ]; fi && is_ours "$1" ||
         die "$1 is in the way, and cudaup did not put it there. Move it, then run again."
 }
 
@@ -33,26 +38,26 @@ vacant() {
 track() {
     if [ -n "$in_preflight" ]; then return 0; fi
     if recorded "file $1" || recorded "edited $1"; then :
-    elif exists "$1"; then
+    elif exists "$1" && ! is_ours "$1"; then
         copy "$1" "$state/original$1"
         note "edited $1"
     else
         for folder in $(missing_folders "${1%/*}"); do note "folder $folder"; done
         note "file $1"
     fi
-    mkdir -p "$state/former"
-    if ! grep -qsxF -- "$1" "$state/former/paths"; then
-        ! exists "$1" || copy "$1" "$state/former/files$1"
-        printf '%s\n' "$1" >>"$state/former/paths"
+    mkdir -p "$undo"
+    if ! grep -qsxF -- "$1" "$undo/paths"; then
+        ! exists "$1" || copy "$1" "$undo/files$1"
+        printf '%s\n' "$1" >>"$undo/paths"
     fi
     printf '%s\n' "$1" >>"$state/touched"
 }
 
-seal() {
+snapshot_written() {
     [ -e "$state/touched" ] || return 0
     while read -r path; do
-        rm -f "$state/left$path"
-        ! exists "$path" || copy "$path" "$state/left$path"
+        rm -f "$state/last-written$path"
+        ! exists "$path" || copy "$path" "$state/last-written$path"
     done <"$state/touched"
     rm "$state/touched"
 }
@@ -82,8 +87,6 @@ symlink() {
 add_line() {
     if grep -qsxF -- "$2" "$1"; then return 0; fi
     note "line $1 $2"
-    mkdir -p "$state/former"
-    printf '%s\n' "$1 $2" >>"$state/former/lines"
     { [ ! -e "$1" ] || awk 1 "$1"; printf '%s\n' "$2"; } |
         write "$(readlink -f "$1")" "$(stat -Lc %a "$1" 2>/dev/null)"
 }
@@ -103,21 +106,27 @@ same() {
 
 # restore PATH COPIES: back to its copy, or gone if it has none. Someone's later change is kept.
 restore() {
-    if exists "$1" && ! same "$1" "$state/left$1"; then
-        same "$1" "$2$1" || echo "cudaup: Left $1, which has changed since cudaup wrote it."
+    if same "$1" "$2$1"; then return 0; fi
+    if exists "$1" && ! same "$1" "$state/last-written$1"; then
+        remark "Left $1, which has changed since cudaup wrote it."
     elif exists "$2$1"; then
-        copy "$2$1" "$1.cudaup-new" && mv -fT "$1.cudaup-new" "$1"
-        copy "$1" "$state/left$1"
-    elif ! exists "$1" || ! packaged "$1"; then
+        track "$1"
+        copy "$2$1" "$1.cudaup-new"
+        mv -fT "$1.cudaup-new" "$1"
+    elif exists "$1" && ! packaged "$1"; then
+        track "$1"
         rm -f "$1"
     fi
 }
 
-packaged() { dpkg-query -S "$1" >/dev/null 2>&1 || rpm -qf "$1" >/dev/null 2>&1; }
-
-restore_former_files() {
-    seal
-    touch "$state/former/paths" "$state/former/lines"
-    while read -r path; do restore "$path" "$state/former/files"; done <"$state/former/paths"
-    while read -r path line; do remove_line "$path" "$line"; done <"$state/former/lines"
+# release PATH: back to how it was before cudaup, and no longer cudaup's.
+release() {
+    recorded "file $1" || recorded "edited $1" || return 0
+    restore "$1" "$state/original"
+    snapshot_written
+    forget "file $1" && forget "edited $1"
+    rm -f "$state/original$1" "$state/last-written$1"
+    ! recorded "folder ${1%/*}" || rmdir "${1%/*}" 2>/dev/null || true
 }
+
+packaged() { dpkg-query -S "$1" >/dev/null 2>&1 || rpm -qf "$1" >/dev/null 2>&1; }

@@ -1,21 +1,32 @@
 # shellcheck shell=sh disable=SC2154,SC2034
-# Runs a plan on its host: take the lock, simulate, then change things one step at a time.
-# The caller sets $prefix, $this_run and $surveyed_run. Only progress goes to stdout.
+# Runs a plan on its host: take the lock, pass the preflight, then take one step at a time.
+# The caller sets $prefix, $system_wide, $kernels, $run, $this_change and $last_change.
+# Only events go to stdout; runner/events.py reads them.
 export LC_ALL=C PATH="$prefix/.cudaup/work/bin:$PATH:/usr/sbin:/sbin"
 state=$prefix/.cudaup work=$prefix/.cudaup/work log=$prefix/.cudaup/work/log in_preflight=
 umask 022
 cd / || exit
 
-# `die` states a cause. `fail` states a symptom, whose cause the output before it may show.
+# In a step: `die` states a cause, `fail` a symptom whose cause the output before it may show,
+# and `remark` something that the user should know though all went well.
 fail() { printf '%s\n' "$*" >&2; exit 1; }
 die() { fail "cudaup: $*"; }
+remark() { printf 'cudaup-note: %s\n' "$*"; }
 has() { command -v "$1" >/dev/null; }
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 printable() { tr '\r' '\n' | tr -cd '\n -~' | grep '[[:alnum:]]'; }
 without_logins() { sed 's|://[^/@ ]*@|://***@|g'; }
-
-# A command that a preflight leaves out.
 unless_preflight() { [ -n "$in_preflight" ] || "$@"; }
+
+event() { printf '::cudaup %s\n' "$*"; }
+refuse_run() { event cause "$*"; exit 1; }
+
+# run_python MODULE ARGUMENT...: one of the helpers in remote/py.
+run_python() (
+    module=$work/py/$1.py && shift
+    find_python >/dev/null || bootstrap_tool python >&2 </dev/null
+    exec "$(find_python)" -IBS "$module" "$@"
+)
 
 # sudo drops the login's environment, and with it the proxy, the mirrors and the private CA.
 use_host_network_settings() {
@@ -30,51 +41,61 @@ use_host_network_settings() {
     done
 }
 
+# Root's PATH will lead through the prefix, so whoever can rename a folder above it can be root.
+require_root_owns() {
+    [ ! -e "$1/" ] || [ -z "$(find "$1/" -maxdepth 0 \( ! -user root -o -perm -o+w \))" ] ||
+        refuse_run "${1:-/} belongs to another user than root, or anyone may write to it. A" \
+            "system-wide install would put it on root's PATH. Give it to root, or set cuda_prefix."
+    [ -z "$1" ] || require_root_owns "${1%/*}"
+}
+
 take_lock() {
+    [ -z "$system_wide" ] || [ -e "$state/record" ] || require_root_owns "$prefix"
     new_folders=$(missing_folders "$prefix")
-    mkdir -p "$state" || exit
+    [ -e "$state/lock" ] || first_visit=yes
+    mkdir -p "$state" || refuse_run "This login may not write to $prefix."
     # shellcheck disable=SC3067 # Every sh on Linux has -O.
-    [ -O "$state" ] || die "$state belongs to another user."
+    [ -O "$state" ] || refuse_run "$prefix was installed by the user $(stat -c %U "$state")." \
+        "Run as that user, or name another cuda_prefix."
     # Only a file that is open for writing is locked across NFS.
     exec 9>>"$state/lock"
     flock -w 5 -E 75 9 || case $? in
-        75) die "Another cudaup run is changing this host. Run again when it has ended." ;;
-        *) (die "The file system of $prefix has no locks. Name another cuda_prefix.") || give_up ;;
+        75) refuse_run "Another cudaup run is changing this host. Run again when it has ended." ;;
+        *) (refuse_run "The file system of $prefix has no locks. Name another cuda_prefix.") ||
+            give_up ;;
     esac
     case $(cat "$state/last-run" 2>/dev/null) in
-        "$surveyed_run" | "$this_run") ;;
-        *) die "Another cudaup run changed this host after it was surveyed. Run again." ;;
+        "$last_change" | "$this_change") ;;
+        *) refuse_run "Another cudaup run changed this host after this one planned. Run again." ;;
     esac
     rm -rf "$work/preflight" "$work/notes"
-    mkdir -p "$work/bin" "$work/notes" "$work/downloads" || exit
+    mkdir -p "$work/bin" "$work/notes" "$work/downloads" "$work/py" || exit
     use_host_network_settings
 }
 
-# A failed preflight leaves no trace.
+# A failed preflight takes away what it brought, and nothing that was there.
 give_up() {
     rm -rf "$work"
-    if [ ! -e "$state/record" ]; then
-        rm -rf "$state"
-        printf '%s\n' "$new_folders" | tac | xargs -r rmdir
+    if [ -n "${first_visit:-}" ]; then
+        rm -f "$state/lock"
+        printf '%s\n' "$new_folders" "$state" | tac | xargs -r rmdir 2>/dev/null
     fi
     exit 1
 }
 
-# begin STEP...: the first change. Until every step has ended, the previous stack stays the one
-# from before this run, so a rerun after an interruption can still go back to it.
+# begin STEP...: the first change. The list stays until each of its steps has ended.
 begin() {
     # On the controller itself, Ctrl-C would reach this script too.
     trap '' INT HUP
-    [ -e "$state/record" ] || echo 'cudaup-record 1' | write "$state/record" || exit
+    event begun
+    [ -e "$state/record" ] || echo "$RECORD_HEADER" | write "$state/record" || exit
+    note "prefix $prefix"
     for folder in $new_folders; do note "folder $folder"; done
-    echo "$this_run" | write "$state/last-run" || exit
+    echo "$this_change" | write "$state/last-run" || exit
     [ ! -e "$state/packages-before" ] || record_interrupted_transaction || exit
-    [ $# -gt 0 ] || return 0
-    # A new change of driver goes back to the driver that works now.
-    if ! amid_driver_change && ! grep -qsx driver "$state/unfinished"; then
-        [ -e "$state/unfinished" ] && [ ! -e "$work/notes/driver" ] || rm -rf "$state/former"
-    fi
-    printf '%s\n' "$@" | write "$state/unfinished"
+    if [ $# = 0 ]; then rm -f "$state/unfinished"; else printf '%s\n' "$@" | write "$state/unfinished"; fi
+    snapshot_written
+    kept_log=$state/logs/$run.log
 }
 
 ended() {
@@ -83,51 +104,53 @@ ended() {
     [ -s "$state/unfinished" ] || rm "$state/unfinished"
 }
 
-# Failing to write means that the controller is gone, which stops the run between two steps.
-announce() { printf '%s\n' "$1" || exit; }
-
-clear_log() { (umask 077 && : >"$log"); }
-
 # perform COMMAND...: sets $status. Output goes to a file, so that a lost connection cannot kill
 # a step half-way.
 perform() {
-    clear_log
-    show_progress 9<&- &
+    (umask 077 && : >"$log")
+    report_progress 9<&- &
     (set -e; "$@") >>"$log" 2>&1 </dev/null
     status=$?
     kill $! 2>/dev/null
-    seal
-    if [ $status = 0 ]; then
-        remarks=$(sed -n 's/^cudaup: /  /p' "$log" 2>/dev/null)
-    else
-        remarks=$(printable <"$log" | tail -n 30 | without_logins | sed 's/^/  | /')
-    fi
-    # On a full disk the log is lost too.
-    [ $status = 0 ] || [ "$(df -Pk "$prefix" | awk 'NR == 2 { print $4 }')" -gt 1024 ] ||
-        remarks="  | cudaup: The disk that holds $prefix is full. Make room."
+    snapshot_written
     # In a subshell: writing to a lost connection must not stop the recovery that follows.
-    [ -z "$remarks" ] || (printf '%s\n' "$remarks")
+    (report_log "$@")
     return 0
 }
 
-show_progress() {
-    seconds=0
-    while sleep 15 >/dev/null 2>&1 && kill -0 $$; do
-        seconds=$((seconds + 15))
-        latest=$(tail -c 2000 "$log" | printable | tail -n 1 | without_logins)
-        printf '  %d:%02d %.56s\n' $((seconds / 60)) $((seconds % 60)) "${latest:-Working}"
+report_log() {
+    lines=$(printable <"$log" | without_logins) 2>/dev/null
+    if [ -n "${kept_log:-}" ] && [ -e "$state/record" ]; then
+        mkdir -p "$state/logs" && umask 077 && printf '== %s\n%s\n' "$title" "$lines" >>"$kept_log"
+    fi 2>/dev/null
+    # On a full disk the log is lost too.
+    [ "$status" = 0 ] || [ "$(df -Pk "$prefix" | awk 'NR == 2 { print $4 }')" -gt 1024 ] ||
+        event cause "The disk that holds $prefix is full. Make room."
+    [ "$status" = 0 ] && kind=note || kind=cause
+    printf '%s\n' "$lines" | tail -n 2000 | sed -e '/^$/d' -e "s/^cudaup: /::cudaup $kind /;t" \
+        -e 's/^cudaup-note: /::cudaup note /;t' -e 's/^cudaup-next:/::cudaup next/;t' -e 's/^/::cudaup log /'
+}
+
+# Downloads and package caches all go to the work folder, so its growth stands for the bytes.
+report_progress() {
+    start=$(du -sk "$work" 2>/dev/null | cut -f1)
+    while sleep 2 >/dev/null 2>&1 && kill -0 $$; do
+        event progress $(($(du -sk "$work" | cut -f1) - start))
     done 2>/dev/null
 }
 
 # take_step ID TITLE FUNCTION [RECOVERY]
 take_step() {
-    announce "$2"
+    # Failing to write means that the controller is gone, which stops the run between two steps.
+    event step "$1" || exit
+    title=$2
     perform unless_built_ahead "$3"
     if [ "$status" = 0 ]; then ended "$1"; return; fi
     touch "$work/notes/stop"
     if [ $# = 4 ]; then
+        (event recovering)
         perform "$4"
-        [ "$status" = 0 ] && echo "Rolled back." || echo "The rollback failed too."
+        event recovered "$status"
     fi
     wait
     exit 1
@@ -141,27 +164,23 @@ build_ahead() {
     for build; do
         result=skipped
         if [ ! -e "$work/notes/stop" ] && kill -0 $$; then
-            (set -e; "$build")
+            (set -e; "$build") >"$work/ahead.log" 2>&1
             result=$?
+            cp "$work/ahead.log" "$work/notes/$build.log"
             [ $result = 0 ] || touch "$work/notes/stop"
         fi
         echo $result | write "$work/notes/$build"
-    done >>"$work/ahead.log" 2>&1 </dev/null &
+    done >/dev/null 2>&1 </dev/null &
 }
 
 unless_built_ahead() {
-    while grep -qs waiting "$work/notes/$1"; do tail -n 1 "$work/ahead.log" && sleep 0.5; done
-    if ! grep -qsx 0 "$work/notes/$1"; then "$1"; fi
+    while grep -qs waiting "$work/notes/$1"; do sleep 0.5; done
+    if grep -qsx 0 "$work/notes/$1"; then cat "$work/notes/$1.log"; else "$1"; fi
 }
 
+# finish [erase]
 finish() {
     rm -rf "$work"
-    [ ! -e "$state/record" ] || [ -e "$state/unfinished" ] || delete_superseded
-}
-
-# erase_state FOLDER...: the folders that cudaup made go only if nothing else is in them.
-erase_state() {
-    rm -rf "$state/store" "$state/former" "$state/left" "$state/original"
-    rm -rf "$state"
-    for folder; do rmdir "$folder" 2>/dev/null || true; done
+    [ $# = 0 ] || erase_state
+    event finished
 }

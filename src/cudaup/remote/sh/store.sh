@@ -1,28 +1,33 @@
 # shellcheck shell=sh disable=SC2154
 # Toolkits, Pythons and environments are each built in a folder of their own in the store, and
-# published by a link. So the old one serves until the new one is whole.
+# activated by a link. A build that was once complete is never built over.
 
-# begin_build FOLDER: clears what an interrupted build left.
-begin_build() { rm -rf "$1" && mkdir -p "$1"; }
+# begin_build FOLDER: clears what an interrupted build left, and nothing else.
+begin_build() {
+    [ -e "$1.incomplete" ] || ! exists "$1" || die "$1 is in the way. Run again."
+    mkdir -p "${1%/*}"
+    : >"$1.incomplete"
+    rm -rf "$1"
+    mkdir "$1"
+}
 
-# end_build FOLDER PATTERN...: the survey counts it as built while every pattern matches a file.
+# end_build FOLDER PATTERN...: the build is whole while it has the files of its manifest, and each
+# pattern matches something.
 end_build() (
     folder=$1 && shift
+    find "$folder" ! -type d ! -name '.*manifest*' -printf '%s %P\n' | write "$folder/.manifest"
     sync -f "$folder" 2>/dev/null || sync
     printf '%s\n' "$@" | write "$folder/.complete"
+    rm "$folder.incomplete"
 )
 
-# All but what a link, a rollback or a running process still needs.
-delete_superseded() {
-    linked=$(find "$state/left" "$state/former" -type l -printf '%l/\n' 2>/dev/null || true)
-    kept=$(for folder in "$state"/store/*; do
-        if echo "$linked" | grep -qF "$folder/" || grep -qsF "$folder/" /proc/[0-9]*/maps; then
-            echo "$folder/" && { cat "$folder/.complete" 2>/dev/null || true; }
-        fi
-    done)
-    for folder in "$state"/store/*; do
-        echo "$kept" | grep -qF "$folder/" || rm -rf "$folder"
-    done
+# reject_build FOLDER: it failed verification and was never active, so the next try starts afresh.
+reject_build() { : >"$1.incomplete"; }
+
+# require_unused FOLDER: of packages' files, which the store's helper does not look into.
+require_unused() {
+    user=$(grep -lsF "$1/" /proc/[0-9]*/maps | cut -d/ -f3 | head -n 1)
+    [ -z "$user" ] || die "$1 is in use by process $user. Run again when that has ended."
 }
 
 # The controller sends micromamba, since a bare host has nothing to download it with.
@@ -58,11 +63,11 @@ use_uv() {
     export UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}" UV_LINK_MODE="${UV_LINK_MODE:-hardlink}"
 }
 
-# begin_environment FOLDER PYTHON. One that was once whole may hold someone's packages, so it is
-# repaired in place.
-begin_environment() {
-    [ -e "$1/.complete" ] || begin_build "$1"
-    uv venv --allow-existing --python "$2" "$1"
+# note_packages FOLDER: what is in the environment before anyone adds to it.
+note_packages() {
+    uv pip freeze --python "$1" >"$1/.installed"
+    # uv leaves it writable for everyone.
+    [ ! -e "$1/.lock" ] || chmod go-w "$1/.lock"
 }
 
 # link_nvrtc FOLDER: cuDNN's wheels for CUDA 11 abort for want of a name that NVRTC's wheel lacks.
@@ -71,20 +76,10 @@ link_nvrtc() {
         ln -sf ../../cuda_nvrtc/lib/libnvrtc.so.11.2 "$1/cudnn/lib/libnvrtc.so"
 }
 
-# carry_over OLD NEW: packages that someone added to the old environment follow to the new one.
+# carry_over OLD NEW UV-ARGUMENT...
 carry_over() {
-    [ -e "$2/.complete" ] || uv pip freeze --python "$2" | write "$2/.installed"
-    [ -e "$1/.installed" ] && [ "$(readlink "$1")" != "$2" ] || return 0
-    # By its folder, since an upgrade of the distro may have taken its Python away.
-    uv pip freeze --python "$2" --path "$1"/lib/python3*/site-packages >"$work/notes/frozen"
-    awk -F'==| @ ' 'NR == FNR { ours[$1]; next } !($1 in ours)' \
-        "$1/.installed" "$work/notes/frozen" | while read -r added; do
-        for requirement in "$added" "${added%%==*}"; do
-            echo "$requirement" | uv pip install --python "$2" -c "$2/.installed" -r - && continue 2
-        done
-        die "$added was added to $1 and does not fit the new environment, so the old one stays." \
-            "Uninstall it there, then run again."
-    done
+    run_python store foreign "$1" >"$work/notes/foreign"
+    run_python carry_over "$@" <"$work/notes/foreign"
 }
 
 # conda_home FOLDER: gives the conda environment in FOLDER/conda a toolkit's usual layout.

@@ -16,7 +16,7 @@ from .system import System
 
 
 class Environment(NamedTuple):
-    framework: str
+    name: str  # the framework's, and after an @ the environment's if that is another
     program: str
     home: str = ""
     folders: Sequence[str] = ()  # of its NVIDIA wheels
@@ -36,6 +36,8 @@ def verify(target: Dict[str, Any], sources: Dict[str, str]) -> None:
         cudnn = _toolkits_cudnn(session, home)
         folders = _libraries(session, home, cudnn, environments)
         session.add_pair("nvcc", _nvcc(session, home))
+        for release, other in target["toolkits"]:
+            session.add_pair(f"nvcc@{release}", _nvcc(session, other))
         if target["shell"] and home:
             session.add("shell", toolkit.shell(session, home))
         for name, manifest in manifests.items():
@@ -74,7 +76,7 @@ def _found_home() -> Optional[str]:
 def _environments(session: Session) -> List[Environment]:
     environments = []
     for name, program in session.target["environments"]:
-        facts = None if name == "julia" else _installed(session, program).facts
+        facts = None if name.startswith("julia") else _installed(session, program).facts
         facts = facts or {}  # a Python that does not start fails its framework's check
         home, folders = facts.get("prefix", ""), facts.get("folders", ())
         environments.append(Environment(name, program, home, folders))
@@ -149,9 +151,9 @@ def _nvcc(session: Session, home: Optional[str]) -> List[Result]:
 def _framework(
     session: Session, environment: Environment, home: Optional[str], cudnn: Optional[str]
 ) -> None:
-    name, compute = environment.framework, not session.no_gpu
+    name, compute = environment.name.partition("@")[0], not session.no_gpu
     if name == "julia":
-        session.add_pair(name, julia.probe(session, environment.program))
+        session.add_pair(environment.name, julia.probe(session, environment.program))
         return
     # A framework has to find the compatibility driver by itself.
     env = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
@@ -162,7 +164,7 @@ def _framework(
     if session.target["pythons"] and results[0].cause != "cuda-library-missing":
         results[0] = results[0]._replace(detail=f"{results[0].detail}, in {environment.program}")
     homes = [home, environment.home, *environment.folders, cudnn if name == "tensorflow" else None]
-    session.add_pair(_unique(session, name), _with_strays(session, results, homes))
+    session.add_pair(_unique(session, environment.name), _with_strays(session, results, homes))
 
 
 def _with_strays(

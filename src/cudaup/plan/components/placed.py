@@ -1,19 +1,22 @@
 """A component's facts, spelt out for one host."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cudaup.model.host import Host
 from cudaup.model.stack import Component
 from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import manager_for
 from cudaup.resolve.components import PACKAGES, file_for
 
 
+def linker_file(name: str) -> str:
+    """A component's entry for the linker, named to come before the system's own."""
+    return f"/etc/ld.so.conf.d/00-cudaup-{name}.conf"
+
+
 @dataclass(frozen=True)
-class Build:
+class PlacedComponent:
     context: PlanContext
     component: Component
 
@@ -28,18 +31,22 @@ class Build:
     @property
     def home(self) -> str:
         """The link to its folder in the store, unless it is packaged."""
-        return self.context.path(self.name)
+        return self.context.layout.path(self.name)
 
     @property
-    def linker_file(self) -> str:
-        """Named to come before the system's own entries."""
-        return f"/etc/ld.so.conf.d/00-cudaup-{self.name}.conf"
+    def label(self) -> str:
+        return f"{self.name}-{self.component.version or self.component.cuda}"
 
     @cached_property
     def folder(self) -> str:
         component = self.component
-        label = f"{self.name}-{component.version or component.cuda}"
-        return self.context.store(label, component.source, component.cuda, self.file)
+        return self.context.folder(self.label, component.source, component.cuda, self.file)
+
+    @property
+    def packages(self) -> list[str]:
+        if not self.packaged:
+            return []
+        return self.texts("packages") + self.texts(manager_for(self.context).format)
 
     @property
     def file(self) -> str | None:
@@ -79,16 +86,10 @@ class Build:
             "v": cuda.replace(".", "-"),
             "branch": branches.get(cuda),
             "home": self.home,
-            "conf": self.linker_file,
+            "conf": linker_file(self.name),
         }
         if self.packaged:
             manager = manager_for(context)
             lib = manager.library_folder.format(arch=context.host.machine.arch)
             words |= {"dev": manager.dev, "lib": lib}
         return words
-
-
-def on_host(host: Host) -> tuple[str, ...]:
-    """The components that are set up. Each has a file that tells verify what to check."""
-    pattern = rf"{re.escape(host.prefix)}/components/(\w+)\.json"
-    return tuple(match[1] for path in host.files if (match := re.fullmatch(pattern, path)))

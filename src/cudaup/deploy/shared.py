@@ -1,0 +1,106 @@
+"""What the hosts of one pyinfra run share. pyinfra has no hook for the end of a stage."""
+
+import atexit
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import click
+import gevent
+from gevent.event import Event
+from gevent.lock import Semaphore
+from pyinfra.api import State
+
+from cudaup.deploy import engine
+from cudaup.errors import CudaupError
+from cudaup.model.task import Rollback, Verify
+from cudaup.plan import Plan
+from cudaup.report import log, plan, result
+from cudaup.report.progress import PlainProgress
+from cudaup.report.table import heading
+from cudaup.runner import Job, Rollout, new_run
+
+SLOWEST_HOST_SECONDS = 10
+
+
+class SharedRun:
+    def __init__(self, state: State) -> None:
+        self.run, self.listener = new_run(), PlainProgress()
+        self._state = state
+        self._log = log.start(self.run, verbose=state.print_output)
+        self._rollouts: dict[str, Rollout] = defaultdict(Rollout)
+        self._jobs: list[Job] = []
+        self._planning = 0
+        self._unshown: dict[str, Plan | CudaupError] = {}
+        self._shown = Event()
+        self._choices: dict[Hashable, Rollback] = {}
+        self._choosing = Semaphore()
+        atexit.register(self._summarise)
+
+    @staticmethod
+    @cache
+    def of(state: State) -> "SharedRun":
+        return SharedRun(state)
+
+    def rollout(self, operation: str) -> Rollout:
+        return self._rollouts[operation]
+
+    def once(self, key: Hashable, choose: Callable[[], Rollback]) -> Rollback:
+        with self._choosing:
+            if key not in self._choices:
+                self._choices[key] = choose()
+            return self._choices[key]
+
+    @contextmanager
+    def planning(self, job: Job) -> Iterator[None]:
+        """The last host to have planned prints all the plans that are news, like hosts once."""
+        executing, known = self._state.is_executing, job.plan or job.error
+        if job.name in self._unshown:  # From an earlier operation.
+            self._show_plans()
+        if not any(each is job for each in self._jobs):
+            self._jobs.append(job)
+        self._planning += 1
+        try:
+            yield
+        finally:
+            gevent.idle()
+            self._planning -= 1
+        if job.plan and job.plan != known:
+            self._unshown[job.name] = job.plan
+        elif job.error and not executing and not isinstance(job.task, Verify):
+            self._unshown[job.name] = job.error
+        names = (each.name for each in self._jobs)
+        if not self._planning and (executing or not engine.has_queue(self._state, names)):
+            self._show_plans()
+        elif executing and job.name in self._unshown:  # No host starts before its plan is shown.
+            self._shown.wait(SLOWEST_HOST_SECONDS)
+            self._show_plans()
+
+    def _show_plans(self) -> None:
+        commands = self._state.print_input or self._state.config.DIFF
+        _echo(plan.fleet(self._unshown, commands=commands))
+        self._unshown.clear()
+        self._shown.set()
+        self._shown = Event()
+
+    def _summarise(self) -> None:
+        self._show_plans()  # The hosts in the queue may never have called cudaup.
+        ran = self._state.is_executing
+        jobs = [
+            job
+            for job in self._jobs
+            if job.ended or (job.error and not ran and not isinstance(job.task, Verify))
+        ]
+        lines = result.summary(jobs)
+        if names := sorted(engine.unreachable(self._state)):
+            lines += ["", *heading(names), "Could not be reached, so nothing was done there."]
+        if self._log and any(job.error for job in jobs):
+            lines += ["", f"Log: {self._log}"]
+        _echo(lines)
+
+
+def _echo(lines: list[str]) -> None:
+    log.record(lines)
+    if lines:
+        click.echo("\n".join(["", *lines, ""]), err=True)

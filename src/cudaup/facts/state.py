@@ -1,0 +1,74 @@
+"""Reads the facts of the state folder: the builds and the generations."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar
+
+from cudaup.errors import BadInput, CudaupError
+from cudaup.facts.lines import NAME, PATH, Facts
+from cudaup.model.generation import FORMAT, Generation
+from cudaup.model.host import Build, Contents
+from cudaup.model.layout import Layout
+
+Value = TypeVar("Value")
+
+_PATHS = {"folder", "home", "libraries", "cudnn_home", "path", "interpreter"}
+_NAMES = {"id", "undoes", "name", "version", "python", "cuda", "cudnn", "packages"}
+_NAMES |= {"default_toolkit"}
+
+
+def builds(facts: Facts, layout: Layout) -> dict[str, Build]:
+    needs = facts.all("needs", rf"({NAME}) (met|unmet) (/[\w.+@*/-]+)")
+    contents = dict(facts.pairs("contents", rf"({NAME}) (.*)"))
+    found = {}
+    status: Any
+    for name, status in facts.all("build", rf"({NAME}) (complete|incomplete|deleting|leftover)"):
+        own = [(met, pattern) for build, met, pattern in needs if build == name]
+        found[f"{layout.store}/{name}"] = Build(
+            status,
+            tuple(pattern for _, pattern in own),
+            tuple(pattern for met, pattern in own if met == "unmet"),
+            _read(Contents, contents[name], f"the build {name}")
+            if name in contents
+            else Contents(),
+        )
+    return found
+
+
+def generations(facts: Facts, key: str, layout: Layout) -> tuple[Generation, ...]:
+    """The generations on the lines that start with `key`, oldest first."""
+    where = f"a generation in {layout.path('.cudaup')}"
+    found = [_read(Generation, line, where) for line in facts.lines[key] if line.strip()]
+    for field, text in _texts("", tuple(found)):
+        pattern = PATH if field in _PATHS else NAME if field in _NAMES else None
+        if pattern and not re.fullmatch(pattern, text):
+            raise CudaupError(f"The {field} {text[:80]!r} of {where} is not one that cudaup wrote.")
+    return tuple(sorted(found, key=lambda generation: generation.number))
+
+
+def _read(kind: type[Value], text: str, where: str) -> Value:
+    from cudaup.schema import validate  # A host with no state has no need of pydantic.
+
+    try:
+        document = json.loads(text)
+        if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
+            raise CudaupError(f"A newer cudaup wrote {where}. Upgrade cudaup.")
+        return validate(kind, document, where)
+    except (ValueError, RecursionError):
+        raise CudaupError(f"The file of {where} is cut off or damaged. Restore it.") from None
+    except BadInput as error:  # The fault is the host's, not the command line's.
+        raise CudaupError(str(error)) from None
+
+
+def _texts(field: str, value: object) -> Iterator[tuple[str, str]]:
+    """Each string in a value, with the name of the field that holds it."""
+    if isinstance(value, str):
+        yield field, value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _texts(field, item)
+    elif is_dataclass(value):
+        for each in fields(value):
+            yield from _texts(each.name, getattr(value, each.name))

@@ -1,0 +1,69 @@
+"""How a run ends on a host: what verification lets it keep, and the generation that it makes."""
+
+from dataclasses import replace
+
+from cudaup.model.generation import Generation
+from cudaup.model.host import Host
+from cudaup.model.installed import Environment, Installed, label
+from cudaup.plan import activation, driver
+from cudaup.plan.actions import Action, Call, call, sh
+from cudaup.plan.steps import Plan, Step
+from cudaup.plan.target import check_names
+from cudaup.verification import Report
+
+_DRIVER_CHECKS = {"module", "next-boot", "driver", "kernel"}
+
+
+def condemns_driver(plan: Plan, report: Report) -> bool:
+    """Whether a new driver fails by itself, or for an environment that this run leaves alone."""
+    others = [each for each in plan.before.environments if each.name not in plan.to_verify]
+    names = _DRIVER_CHECKS | {f"{name}-run" for each in others for name in check_names(each)}
+    return any(check.name in names for check in report.failures)
+
+
+def broken(plan: Plan, report: Report) -> list[Environment]:
+    """The environments that this run built and that do not even import."""
+    failed = {check.name for check in report.failures}
+    after = plan.after or plan.before
+    built = (each for each in after.environments if each not in plan.before.environments)
+    return [each for each in built if failed & set(check_names(each))]
+
+
+def accepted(plan: Plan, report: Report) -> Installed:
+    """What is to be active. After a failure, nothing that was there has been replaced.
+
+    A part that displaces nothing stays where the fault is the host's, such as a missing driver.
+    """
+    before, after = plan.before, plan.after or plan.before
+    # Neither a shell's start-up files nor a component says anything about an environment.
+    apart = ("shell", *(each.name for each in after.components))
+    failures = [check for check in report.failures if check.name.removesuffix("-run") not in apart]
+    had = {label(part) for part in before.parts if part not in before.components}
+    replaces = any(label(p) in had and p not in before.parts for p in after.parts) or (
+        before.default_toolkit not in (None, after.default_toolkit)
+    )
+    if failures and (replaces or broken(plan, report)):
+        return replace(before, components=after.components, gpu=after.gpu)
+    return after
+
+
+def conclusion(
+    host: Host, installed: Installed, generation: Generation | None, rejected: list[Environment]
+) -> tuple[Step, ...]:
+    """The steps that activate `installed`, and record the generation if there is one."""
+    steps = [step for step in activation.steps(host, installed) if not step.done]
+    if host.driver_unverified and not host.reboot_pending and "driver" not in host.unfinished:
+        steps.append(driver.CONFIRM)
+    states = (state for each in host.generations for state in (each.before, each.after))
+    was_active = {each.folder for state in states for each in state.environments}
+    actions: list[Action] = [
+        call("reject_build", e.folder) for e in rejected if e.folder not in was_active
+    ]
+    if generation:
+        commit = f"{sh('printf', '%s', generation.text())} | commit {generation.number}"
+        steps.append(
+            Step("commit", f"Record generation {generation.number}", (*actions, Call(commit)))
+        )
+    elif host.pending:
+        steps.append(Step("abandon", "Leave the history as it was", (*actions, call("abandon"))))
+    return tuple(steps)

@@ -1,0 +1,104 @@
+"""Reads a request in the light of what earlier ones installed, so that none undoes another."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+
+from cudaup.catalog import Catalog
+from cudaup.model.installed import Environment, Installed, Toolkit, named
+from cudaup.model.machine import Machine
+from cudaup.model.request import Constraint, Request
+from cudaup.model.stack import Framework, Stack
+
+
+def names_libraries(request: Request) -> bool:
+    """Whether the request says which CUDA or cuDNN to take, or from where."""
+    variants = any(constraint.variant for _, constraint in request.frameworks)
+    return bool(request.cuda or request.cudnn or request.source != "auto" or variants)
+
+
+def with_gpu(request: Request, installed: Installed, catalog: Catalog) -> Request:
+    if request.gpu or not installed.gpu:
+        return request
+    return replace(request, gpu=catalog.gpu(installed.gpu))
+
+
+def completed(request: Request, installed: Installed) -> Request:
+    """A request that names no framework and no CUDA is about those that are installed."""
+    if request.frameworks or names_libraries(request):
+        return request
+    default = installed.default
+    environment = named(installed.environments, request.env) or next(
+        (each for each in installed.environments if not default or _has(each, default.name)), None
+    )
+    toolkit = environment.toolkit if environment and request.env else default
+    if toolkit and toolkit.cuda.source in ("conda", "archive"):
+        request = replace(request, source=toolkit.cuda.source)
+    if environment:
+        frameworks = tuple((each.name, _exactly(each.version)) for each in environment.frameworks)
+        source = request.source if toolkit else "wheels"
+        return replace(request, frameworks=frameworks, env=environment.name, source=source)
+    return replace(request, cuda=_exactly(toolkit.name)) if toolkit else request
+
+
+def preferring_pythons(machine: Machine, request: Request, installed: Installed) -> Machine:
+    """Rank first the Python of an environment that the request is to replace."""
+    names = [request.env] if request.env else [name for name, _ in request.frameworks]
+    in_use = {each.python for each in installed.environments if each.name in names}
+    pythons = sorted(machine.pythons, key=lambda python: python.version not in in_use)
+    return replace(machine, pythons=tuple(pythons))
+
+
+def environments(request: Request, stack: Stack) -> Iterator[tuple[str, tuple[Framework, ...]]]:
+    """The name and frameworks of each environment that the request is about."""
+    if request.env and stack.frameworks:
+        yield request.env, stack.frameworks
+    else:
+        yield from ((each.name, (each,)) for each in stack.frameworks)
+
+
+def keeping_builds(stack: Stack, request: Request, asked: Request, installed: Installed) -> Stack:
+    """Where an installed build meets what was `asked`, take it in place of the resolver's choice.
+
+    The resolver prefers the newest CUDA build of a release, which is no reason to replace one.
+    """
+    if names_libraries(asked) or asked.lock:
+        return stack
+    frameworks: list[Framework] = []
+    toolkit = None if asked.frameworks else installed.default
+    for name, wanted in environments(request, stack):
+        current = named(installed.environments, name)
+        if not (current and _is_other_build(current, wanted, asked)):
+            frameworks += wanted
+            continue
+        toolkit = toolkit or (None if frameworks else current.toolkit)
+        frameworks += current.frameworks
+        stack = replace(stack, reasons=(f"Keeping the installed {current}.",))
+    stack = replace(stack, frameworks=tuple(frameworks))
+    return _with_toolkit(stack, toolkit) if toolkit else stack
+
+
+def _is_other_build(current: Environment, wanted: tuple[Framework, ...], asked: Request) -> bool:
+    """Whether it has the same releases, built in another way that the request allows."""
+    if [(f.name, f.version) for f in current.frameworks] != [(f.name, f.version) for f in wanted]:
+        return False
+    if asked.python and current.python != wanted[0].python:
+        return False
+    return any(
+        (have.variant, have.python) != (want.variant, want.python)
+        or (have.cuda != want.cuda and (have.uses_toolkit or bool(have.cudnn)))
+        for have, want in zip(current.frameworks, wanted, strict=True)
+    )
+
+
+def _with_toolkit(stack: Stack, toolkit: Toolkit) -> Stack:
+    return replace(stack, cuda=toolkit.cuda, cudnn=toolkit.cudnn, gcc=toolkit.gcc)
+
+
+def _has(environment: Environment, toolkit: str) -> bool:
+    return bool(environment.toolkit and environment.toolkit.name == toolkit)
+
+
+def _exactly(version: str) -> Constraint:
+    return Constraint(version, SpecifierSet(f"=={version}.*"))

@@ -1,0 +1,116 @@
+"""The plan of `rollback`: undo one run, on a host that it changed."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from cudaup.catalog import Catalog
+from cudaup.errors import Conflict
+from cudaup.model.generation import Generation, Run, undone
+from cudaup.model.host import Host
+from cudaup.model.installed import Installed, InstalledComponent, label, named
+from cudaup.model.request import Request
+from cudaup.model.stack import DriverChoice, Library, Stack
+from cudaup.plan import activation, components, driver, environment, integrity, remembered, repair
+from cudaup.plan.context import PlanContext, manager_name
+from cudaup.plan.pending import still_to_do
+from cudaup.plan.steps import Plan, Step
+
+_ONLY_DRIVER = "the driver, since this host had none before. `cudaup remove` takes it away"
+
+
+def choose_run(hosts: Iterable[Host], wanted: str | None) -> str:
+    """The id of the fleet's latest run that still stands, or of the one that `wanted` begins."""
+    hosts = list(hosts)
+    if wanted:
+        ids = {each.run.id for host in hosts for each in _history(host)}
+        matches = sorted(each for each in ids if each.startswith(wanted))
+        if len(matches) != 1:
+            fault = f"could be {' or '.join(matches)}" if matches else "changed none of these hosts"
+            raise Conflict(f"The run {wanted} {fault}. `cudaup history` lists the runs.")
+        return matches[0]
+    if latest := list(filter(None, map(_latest, hosts))):
+        return max(latest)[1]
+    raise Conflict("There is no run left to roll back. `cudaup history` lists the runs.")
+
+
+def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
+    """Each part that the run changed goes back to what it was before that run."""
+    history = _history(host)
+    before, own = host.installed, [each for each in history if each.run.id == run]
+    if host.pending and host.pending.undoes == run:  # An interrupted rollback.
+        after, undoes = host.pending.after, own[0].run if own else Run(run, "", "")
+    elif own and run not in undone(history):
+        before = replace(before, driver=host.driver)
+        after, undoes = _reverted(before, own[0].before, own[-1].after), own[0].run
+    else:
+        return Plan(host.layout, before=before)
+
+    request = remembered.with_gpu(request, before, catalog)
+    stack = Stack((), DriverChoice("none"), Library("0", "wheels"), None)
+    context = PlanContext(request, host, stack, catalog)
+    steps: list[Step] = []
+    if after.driver and (after.driver != host.driver or "driver" in host.unfinished):
+        steps += [driver.rollback(host, after.driver), *components.restart(before)]
+    returning = [part for part in after.parts if part not in before.parts]
+    to_build = [
+        part
+        for part in returning
+        if integrity.of_part(host, part) or (isinstance(part, InstalledComponent) and part.source)
+    ]
+    after, rebuilds = repair.rebuild(context, after, to_build)
+    leaving = [each for each in before.components if not named(after.components, each.name)]
+    steps += [
+        *(components.deactivate(host, each.name) for each in leaving),
+        *rebuilds,
+        *environment.hook_updates(host, after.environments),
+        *components.attach(context, after),
+        *activation.steps(host, after),
+    ]
+    first_driver = own and own[-1].after.driver and not own[0].before.driver
+    return Plan(
+        host.layout,
+        still_to_do(steps, host) or (Step("note", f"Note that run {run} is undone", ()),),
+        before,
+        after,
+        manager=manager_name(host, catalog),
+        undoes=undoes,
+        to_verify=tuple(
+            each.name for each in after.environments if each not in before.environments
+        ),
+        kept=(_ONLY_DRIVER,) if first_driver else (),
+    )
+
+
+def _history(host: Host) -> list[Generation]:
+    """The generations, and then an unfinished run if it got as far as changing the driver."""
+    pending, installed = host.pending, host.installed
+    changed = installed.driver != host.driver or "driver" in host.unfinished
+    if not (pending and pending.command == "apply" and installed.driver and changed):
+        return list(host.generations)
+    after = replace(installed, driver=pending.after.driver)
+    return [*host.generations, replace(pending, before=installed, after=after)]
+
+
+def _latest(host: Host) -> tuple[str, str] | None:
+    """The time and id of the run that a rollback of this host alone would undo."""
+    if host.pending and host.pending.undoes:
+        return host.pending.run.time, host.pending.undoes
+    history = _history(host)
+    for each in reversed(history):
+        # A repair changes nothing that one could go back from, and a first driver stays.
+        reversible = any(change.part != "driver" or change.before for change in each.changes)
+        if reversible and each.command != "rollback" and each.run.id not in undone(history):
+            return each.run.time, each.run.id
+    return None
+
+
+def _reverted(now: Installed, before: Installed, after: Installed) -> Installed:
+    changed = {change.part for change in before.changes_to(after)}
+    earlier = [part for part in before.parts if label(part) in changed]
+    added = [p for p in after.parts if label(p) in changed - set(map(label, earlier))]
+    now = now.with_parts(*earlier).without(*added)
+    if "CUDA_HOME" in changed and named(now.toolkits, before.default_toolkit):
+        now = replace(now, default_toolkit=before.default_toolkit)
+    if "driver" in changed and before.driver:
+        now = replace(now, driver=before.driver)
+    return now

@@ -1,0 +1,89 @@
+"""Brings what someone added to an environment over to its successor, or names what it cannot.
+
+carry_over.py OLD NEW UV-ARGUMENT...   with OLD's foreign files on standard input, NUL between
+
+The arguments are the new environment's own requirements, which nothing may displace.
+"""
+
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+from typing import Dict, List, Sequence
+
+# The frameworks and NVIDIA's libraries are cudaup's to choose, whoever installed them last.
+STACK = re.compile(r"(torch|jax|jaxlib|triton|tensorflow(-[cg]pu)?|(nvidia|jax)-.*cu(da)?\d+.*)$")
+CONFIGURATION = re.compile(
+    r"pip\.conf|uv\.toml|etc/.*|lib/[^/]+/site-packages/([^/]+\.pth|sitecustomize\.py)"
+)
+MAX_NAMED = 10
+
+
+def remark(text: str) -> None:
+    print("cudaup-note:", text.encode(errors="replace").decode("ascii", "ignore"), flush=True)
+
+
+def by_name(lines: Sequence[str]) -> Dict[str, str]:
+    """The lines of a freeze. An editable install has no name, and stands for itself."""
+    return {re.sub(r"[-_.]+", "-", re.split("==| @ ", line)[0]).lower(): line for line in lines}
+
+
+def site_packages(folder: str) -> str:
+    return glob.glob(f"{folder}/lib/python3*/site-packages")[0]
+
+
+def packages(old: str, new: str, stack: List[str]) -> None:
+    # By its folder, since an upgrade of the distro may have taken its Python away.
+    freeze = ["uv", "pip", "freeze", "--python", new, "--path", site_packages(old)]
+    now = by_name(subprocess.check_output(freeze).decode().splitlines())
+    with open(f"{old}/.installed") as file:
+        ours = by_name(file.read().splitlines())
+    theirs = {
+        name: line for name, line in now.items() if line != ours.get(name) and not STACK.match(name)
+    }
+
+    def install(lines: List[str]) -> bool:
+        command = ["uv", "pip", "install", "--python", new, *stack, "-r", "-"]
+        return not subprocess.run(command, input="\n".join(lines).encode()).returncode
+
+    if not theirs or install(list(theirs.values())):
+        return
+    carried: List[str] = []
+    for name, line in theirs.items():
+        unpinned = name not in ours and "==" in line
+        if install([*carried, line]):
+            carried.append(line)
+        elif unpinned and install([*carried, name]):
+            carried.append(name)
+            remark(f"{line} does not fit the new environment, so it has another version of it.")
+        else:
+            remark(f"{line} could not be installed in the new environment. It stays in {old}.")
+
+
+def files(old: str, new: str, foreign: List[str]) -> None:
+    left = []
+    for path in sorted(foreign):
+        target = f"{new}/{path}"
+        if path.startswith("lib/"):  # The new one may have another Python.
+            target = os.path.join(site_packages(new), os.path.basename(path))
+        if CONFIGURATION.fullmatch(path) and not os.path.lexists(target):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            shutil.copy2(f"{old}/{path}", target, follow_symlinks=False)
+        else:
+            left.append(path)
+    if left:
+        more = f" and {len(left) - MAX_NAMED} more" if len(left) > MAX_NAMED else ""
+        remark(f"These files of yours stay in {old}: {', '.join(left[:MAX_NAMED])}{more}.")
+
+
+def main(old: str, new: str, *stack: str) -> None:
+    foreign = [os.fsdecode(path) for path in sys.stdin.buffer.read().split(b"\0") if path]
+    if os.path.exists(f"{old}/.installed") and glob.glob(f"{old}/lib/python3*/site-packages"):
+        packages(old, new, list(stack))
+    files(old, new, foreign)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,62 @@
+"""A host's generations, as people and programs read them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from cudaup.lines import wrap
+from cudaup.model.generation import Generation, undone
+from cudaup.model.host import Host
+from cudaup.report.plan import change_rows
+from cudaup.report.table import heading
+from cudaup.runner import Job
+
+
+def fleet(jobs: Sequence[Job], run: str = "") -> list[str]:
+    """Each host's generations, oldest first, or those of one run. Like hosts are shown once."""
+    groups = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: (bool(job.error), job.name)):
+        body = wrap("", str(job.error)) if job.error else _lines(job.session.host, run)
+        groups[tuple(body)].append(job.name)
+    return [line for body, names in groups.items() for line in ("", *heading(names), *body)][1:]
+
+
+def as_json(job: Job, run: str = "") -> dict[str, object]:
+    generations = [] if job.error else job.session.host.generations
+    return {
+        "name": job.name,
+        "ok": not job.error,
+        "error": job.error and str(job.error),
+        "generations": [
+            {
+                **asdict(each),
+                "request": dict(each.request),
+                "changes": [asdict(change) for change in each.changes],
+                "undone": each.run.id in undone(generations),
+            }
+            for each in generations
+            if each.run.id.startswith(run)
+        ],
+    }
+
+
+def _lines(host: Host, run: str) -> list[str]:
+    lines, rolled_back = [], undone(host.generations)
+    for each in host.generations:
+        if each.run.id.startswith(run):
+            lines += wrap(f"{each.number:>3}. ", _title(each, each.run.id in rolled_back))
+            lines += change_rows(each.changes, indent=7) or ["       a repair"]
+    if host.pending and host.pending.run.id.startswith(run):
+        lines += wrap("     ", f"{host.pending.run}: {host.pending.command}, not finished")
+    return lines or [
+        f"No such run changed {host.prefix}." if run else f"{host.prefix} has no history."
+    ]
+
+
+def _title(generation: Generation, rolled_back: bool) -> str:
+    settings = (f"{key}={value}" for key, value in generation.request)
+    words = [generation.command, *([generation.undoes] if generation.undoes else settings)]
+    marks = ["verification failed"] if generation.verification == "failed" else []
+    marks += ["rolled back"] if rolled_back else []
+    title = f"{generation.run}, by {generation.run.user}: {' '.join(words)}"
+    return f"{title} ({', '.join(marks)})" if marks else title

@@ -1,0 +1,166 @@
+"""Takes one host from its plan to a verdict. `pyinfra` and `cudaup` both come through here."""
+
+from dataclasses import replace
+
+from cudaup import plan as planner
+from cudaup.errors import CudaupError, RebootNeeded
+from cudaup.model.generation import Command, Generation
+from cudaup.model.installed import Environment, Installed
+from cudaup.model.task import Apply, Remove, Rollback, Verify
+from cudaup.plan import Plan, conclusion, driver
+from cudaup.plan.target import integrity_checks, target_for
+from cudaup.runner import failures
+from cudaup.runner.job import Job
+from cudaup.runner.rollout import Rollout
+from cudaup.verification import Check, Report
+
+_COMMANDS: dict[type, Command] = {Apply: "apply", Rollback: "rollback", Remove: "remove"}
+
+
+def converge(job: Job, rollout: Rollout) -> None:
+    """Carry out a prepared job. Whatever goes wrong becomes its error."""
+    try:
+        if job.disruptive:
+            _in_turn(job, rollout)
+        else:
+            _carry_out(job)
+    except CudaupError as error:
+        job.error = error
+    job.ended = True
+    job.session.listener.ended(job.name)
+
+
+def _in_turn(job: Job, rollout: Rollout) -> None:
+    with rollout.turn(job.name) as waited:
+        if waited:  # Hours may have passed.
+            job.prepare()
+        had_driver = not job.error and bool(job.session.host.loaded)
+        try:
+            _carry_out(job)
+        except CudaupError as error:
+            # A refusal says nothing of the change. Nor does a first driver that awaits a reboot.
+            if isinstance(error, RebootNeeded) and not had_driver:
+                rollout.succeeded(job.name)
+            elif job.session.changed or job.reboots:
+                rollout.failed(job.name)
+            raise
+        except BaseException:  # A time limit, or Ctrl-C.
+            rollout.failed(job.name)
+            raise
+        rollout.succeeded(job.name)
+
+
+def _carry_out(job: Job) -> None:
+    if job.error:
+        raise job.error
+    session, plan = job.session, job.plan
+    if isinstance(job.task, Verify):
+        _verify_only(job, job.task)
+    if not plan or not (plan.steps or isinstance(job.task, Apply)):
+        return
+    _require_approval(job, plan)
+    keeps_history = plan.after is not None and not plan.erases
+    if plan.steps:
+        now = [step for step in plan.steps if not step.staged]
+        session.execute(plan, now, _generation(job, plan.after) if keeps_history else None)
+    if isinstance(job.task, Apply | Rollback):
+        _verify_and_conclude(job, plan)
+    elif keeps_history:
+        _conclude(job, plan, plan.after or plan.before)
+
+
+def _require_approval(job: Job, plan: Plan) -> None:
+    """The host may have changed since its plan was shown. Only a milder plan goes ahead unasked."""
+    approved = job.approved
+    if approved and plan.changes_driver and not approved.changes_driver:
+        news = "a change of driver"
+    elif approved and job.reboots and not (approved.reboot or approved.changes_driver):
+        news = "a reboot"
+    else:
+        return
+    raise CudaupError(
+        f"This host now needs {news}, which the plan that you approved did not have. "
+        "Nothing was changed. Run again to approve the new plan."
+    )
+
+
+def _verify_and_conclude(job: Job, plan: Plan) -> None:
+    session, after = job.session, plan.after or plan.before
+    session.reboot_if_needed()
+    host = session.host
+    if isinstance(job.task, Rollback) and not (after.parts or host.driver):
+        _conclude(job, plan, after)
+        return
+    on_trial = isinstance(job.task, Apply) and host.driver_unverified
+    only = None if on_trial or plan.changes_driver else plan.to_verify
+    job.report = report = session.verify(target_for(host, session.request, after, only))
+    final, consequence = after, ""
+    if on_trial and conclusion.condemns_driver(plan, report):
+        session.execute(replace(plan, stack=None, steps=()), [driver.REVERT])
+        session.reboot_if_needed()
+        final = replace(plan.before, components=after.components)
+        consequence = " The previous driver is back."
+        consequence += " It needs a reboot." if session.host.reboot_pending else ""
+    elif isinstance(job.task, Apply):
+        final = conclusion.accepted(plan, report)
+        if final != after:
+            kept = plan.before.environments or plan.before.toolkits
+            consequence = " What was installed stays in use." if kept else " It was not activated."
+    _conclude(job, plan, final, conclusion.broken(plan, report) if final != after else [])
+    if report.failures:
+        raise CudaupError(failures.of_report(report, session.catalog) + consequence)
+    if session.host.reboot_pending:
+        raise RebootNeeded(
+            "Reboot needed: the driver is installed, and cannot be loaded until then. "
+            "Reboot and run again, or set cuda_reboot=true."
+        )
+
+
+def _conclude(
+    job: Job, plan: Plan, final: Installed, rejected: list[Environment] | None = None
+) -> None:
+    """Activate `final`, and make a generation if the run changed or repaired anything."""
+    host, failed = job.session.host, bool(job.report and job.report.failures)
+    final = replace(final, driver=host.driver)
+    differs = replace(final, gpu=None) != replace(plan.before, gpu=None)
+    worked = any(not step.housekeeping for step in plan.steps)
+    generation = _generation(job, final) if differs or (worked and not failed) else None
+    if steps := conclusion.conclusion(host, final, generation, rejected or []):
+        job.session.execute(Plan(host.layout, steps, manager=plan.manager), steps)
+
+
+def _generation(job: Job, after: Installed | None) -> Generation:
+    assert job.plan and after
+    history, report = job.session.host.generations, job.report
+    return Generation(
+        number=history[-1].number + 1 if history else 1,
+        run=job.session.run,
+        command=_COMMANDS[type(job.task)],
+        before=job.plan.before,
+        after=after,
+        request=tuple(job.settings.items()),
+        verification="skipped" if not report else "passed" if report.ok else "failed",
+        undoes=job.plan.undoes.id if job.plan.undoes else None,
+    )
+
+
+def _verify_only(job: Job, task: Verify) -> None:
+    session, host = job.session, job.session.host
+    target = target_for(host, session.request, host.installed)
+    report = session.verify(replace(target, pythons=task.pythons, deadline=task.timeout))
+    lock = (_lock_check(job),) if session.request.lock else ()
+    job.report = Report((*report.checks, *integrity_checks(host), *lock))
+    if job.report.failures:
+        raise CudaupError(failures.of_report(job.report, session.catalog))
+    if host.reboot_pending:
+        raise RebootNeeded(
+            "Reboot needed: the driver is installed, and cannot be loaded until then."
+        )
+
+
+def _lock_check(job: Job) -> Check:
+    session = job.session
+    rest = planner.install(session.request, session.host, session.catalog)
+    if rest.drift or any(not step.housekeeping for step in rest.steps):
+        return Check("lock", "failed", "; ".join(rest.drift) or "its stack is not installed")
+    return Check("lock", "passed", "the host has what the lock file names")

@@ -1,0 +1,54 @@
+"""What a host says while it runs a script: the tagged lines of remote/sh/run.sh."""
+
+from dataclasses import dataclass, field
+
+TAG = "::cudaup "
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    text: str
+
+
+def parse(line: str) -> Event:
+    """Whatever has no tag, such as the shell's own complaint, is part of the log."""
+    if not line.startswith(TAG):
+        return Event("log", line)
+    kind, _, text = line.removeprefix(TAG).partition(" ")
+    return Event(kind, text)
+
+
+@dataclass
+class Transcript:
+    """What a script's events add up to."""
+
+    begun: bool = False
+    """Whether it got past the preflight, and so may have changed the host."""
+    step: str | None = None
+    """The id of the last step that it started."""
+    log: list[str] = field(default_factory=list)
+    """That step's output."""
+    causes: list[str] = field(default_factory=list)
+    recovering: bool = False
+    recovered: bool | None = None
+    finished: bool = False
+
+    def add(self, event: Event) -> None:
+        match event.kind:
+            case "step":
+                self.step, self.log = event.text, []
+            case "next":  # The preflight's next check.
+                self.log = []
+            case "log" if not self.recovering:
+                self.log.append(event.text)
+            case "cause" if not self.recovering:
+                self.causes.append(event.text)
+            case "begun":
+                self.begun = True
+            case "recovering":
+                self.recovering = True
+            case "recovered":
+                self.recovered = event.text == "0"
+            case "finished":
+                self.finished = True

@@ -1,0 +1,110 @@
+"""One task on one host: its plan, and how it ended."""
+
+import getpass
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+
+from cudaup import plan as planner
+from cudaup.errors import Conflict, CudaupError
+from cudaup.model.generation import Run
+from cudaup.model.task import Apply, Clean, Remove, Rollback, Task, Verify
+from cudaup.plan import Plan
+from cudaup.plan.target import require_installed
+from cudaup.runner.session import Session
+from cudaup.verification import Report
+
+
+def new_run() -> Run:
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = str(os.getuid())
+    return Run(secrets.token_hex(4), datetime.now(timezone.utc).isoformat(), user)
+
+
+@dataclass(repr=False)
+class Job:
+    task: Task | None
+    """None only gathers the facts."""
+    session: Session
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """As they were given, for the history."""
+
+    plan: Plan | None = None
+    approved: Plan | None = None
+    """The plan that someone was shown and said yes to, if anyone was asked."""
+    report: Report | None = None
+    error: CudaupError | None = None
+    ended: bool = False
+    _chosen: Task | None = None
+
+    @property
+    def name(self) -> str:
+        return self.session.name
+
+    @property
+    def reboots(self) -> bool:
+        return bool(self.plan and self.plan.reboot and self.session.request.reboot)
+
+    @property
+    def disruptive(self) -> bool:
+        return self.reboots or bool(self.plan and self.plan.changes_driver)
+
+    @property
+    def changes_host(self) -> bool:
+        return self.reboots or bool(self.plan and self.plan.steps)
+
+    def gather(self) -> None:
+        self.plan = self.report = self.error = None
+        try:
+            self.session.gather(deleting=isinstance(self.task, Remove | Clean))
+        except CudaupError as error:
+            self.error = error
+
+    def make_plan(self, task: Task | None = None) -> None:
+        """Plan from the facts last gathered. `task` is a rollback, as the fleet has settled it."""
+        self._chosen = task or self._chosen or self.task
+        try:
+            self.plan = None if self.error else self._planned()
+        except CudaupError as error:
+            self.error = error
+
+    def prepare(self) -> None:
+        """Gather the facts and plan. Changes nothing."""
+        self.gather()
+        self.make_plan()
+
+    def _planned(self) -> Plan | None:
+        session = self.session
+        request, host, catalog = session.request, session.host, session.catalog
+        match task := self._chosen:
+            case Apply():
+                return planner.install(request, host, catalog)
+            case Rollback(run):
+                return planner.rollback(
+                    planner.choose_run([host], None) if run is None else run, request, host, catalog
+                )
+            case Remove():
+                return planner.remove(task, host, catalog)
+            case Clean():
+                require_installed(host, request)
+                return planner.clean(task, host, datetime.now(timezone.utc))
+            case Verify():
+                require_installed(host, request)
+        return None
+
+
+def rollback_of(jobs: Sequence[Job], wanted: str | None, absent: Sequence[str] = ()) -> Rollback:
+    """The one run that all these hosts are to undo. Their facts must have been gathered."""
+    unknown = sorted([*absent, *(job.name for job in jobs if job.error)])
+    run = planner.choose_run((job.session.host for job in jobs if not job.error), wanted)
+    if unknown and not wanted:
+        # The latest run may have reached only that host, and the one before it must not be undone.
+        raise Conflict(
+            f"Nothing is known of {', '.join(unknown)}, so the fleet's latest run is not known. "
+            f"On the other hosts it is {run}: to undo that one, add --run {run}."
+        )
+    return Rollback(run)

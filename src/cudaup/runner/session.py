@@ -1,0 +1,203 @@
+"""All that a run asks of one host: its facts, a script, the checks, a reboot."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import gevent
+
+from cudaup import facts, verification
+from cudaup.catalog import Catalog
+from cudaup.errors import CudaupError
+from cudaup.model.generation import Generation, Run
+from cudaup.model.host import Host
+from cudaup.model.request import Request
+from cudaup.plan import Plan, Step, script
+from cudaup.plan.actions import sh
+from cudaup.runner import events, failures, micromamba
+from cudaup.verification import Report, Target
+
+WAIT_SECONDS = 3600
+CHECKING = "Checking sources and packages, before any change"
+
+log = logging.getLogger(__name__)
+
+
+class Transport(Protocol):
+    """Runs scripts with one host's `sh`."""
+
+    name: str
+
+    def open(self) -> None: ...
+    def close(self) -> None: ...
+    def abandon(self) -> None: ...
+    def run(
+        self,
+        script: str,
+        *,
+        escalate: bool = False,
+        on_line: Callable[[str], None] | None = None,
+        timeout: float | None = None,
+    ) -> tuple[bool, str]: ...
+
+
+class Listener:
+    """Hears how each host is getting on. This one says nothing."""
+
+    def step(self, host: str, title: str) -> None:
+        pass
+
+    def progress(self, host: str, size: int) -> None:
+        """The step has fetched `size` bytes."""
+
+    def failed(self, host: str, output: Sequence[str]) -> None:
+        pass
+
+    def ended(self, host: str) -> None:
+        pass
+
+
+@dataclass(repr=False)
+class Session:
+    transport: Transport
+    request: Request
+    catalog: Catalog
+    run: Run
+    listener: Listener = field(default_factory=Listener)
+
+    host: Host = field(init=False)
+    """As it was when last looked at."""
+    notes: list[str] = field(default_factory=list)
+    changed: bool = False
+    """Whether a script has got past its preflight."""
+    _token: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    @property
+    def name(self) -> str:
+        return self.transport.name
+
+    @property
+    def needs_root(self) -> bool:
+        return self.host.layout.system_wide and not self.host.root
+
+    def say(self, title: str) -> None:
+        log.info("%s: %s", self.name, title)
+        self.listener.step(self.name, title)
+
+    def gather(self, *, deleting: bool = False) -> Host:
+        """Read the host's facts in one command, once any other run there has ended."""
+        self.transport.open()
+        prefix, deadline = self.request.prefix, time.monotonic() + WAIT_SECONDS
+        for attempt in range(WAIT_SECONDS):
+            _, output = self.transport.run(facts.script(prefix, deleting=deleting), timeout=300)
+            self.host = facts.parse(output, self.catalog, prefix_given=bool(prefix))
+            if not self.host.changing:
+                return self.host
+            if time.monotonic() > deadline:
+                break
+            if not attempt:
+                self.say("Waiting for another cudaup run on this host")
+            gevent.sleep(min(1 + attempt, 10))
+        raise CudaupError("Another cudaup run has been changing this host for over an hour.")
+
+    def execute(self, plan: Plan, steps: Sequence[Step], pending: Generation | None = None) -> None:
+        """Take these steps of the plan in one locked script, and look at the host again."""
+        host, transcript = self.host, events.Transcript()
+        program = ""
+        if script.needs_micromamba(plan, steps, host):
+            program = micromamba.payload(self.catalog, host.machine.arch)
+        text = script.script(
+            plan,
+            steps,
+            host,
+            run=self.run.id,
+            token=self._token,
+            pending=pending,
+            micromamba=program,
+        )
+        titles = {script.PREFLIGHT: CHECKING} | {step.id: step.name for step in steps}
+        changed_earlier = self.changed or any(g.run == self.run for g in host.generations)
+
+        def on_line(line: str) -> None:
+            transcript.add(event := events.parse(line))
+            self.changed |= transcript.begun
+            self._tell(event, titles)
+
+        self.transport.run(text, escalate=self.needs_root, on_line=on_line)
+        if not transcript.finished:
+            self.listener.failed(self.name, transcript.log)
+            title = (
+                titles.get(transcript.step or "") if transcript.step != script.PREFLIGHT else None
+            )
+            raise failures.of_script(transcript, title, changed_earlier, self.catalog)
+        self.gather()
+
+    def _tell(self, event: events.Event, titles: dict[str, str]) -> None:
+        if event.kind == "step":
+            self.say(titles.get(event.text, event.text))
+        elif event.kind == "progress" and event.text.isdigit():
+            self.listener.progress(self.name, int(event.text) << 10)
+        elif event.kind in ("log", "cause", "note"):
+            log.debug("%s: | %s", self.name, event.text)
+            self.notes += [event.text] if event.kind == "note" else []
+
+    def verify(self, target: Target) -> Report:
+        self.say("Verifying")
+        report = verification.parse(self.transport.run(verification.script(target))[1])
+        for check in report.checks:
+            log.debug("%s: %s %s: %s", self.name, check.status, check.name, check.detail)
+            for line in check.evidence.splitlines():
+                log.debug("%s: | %s", self.name, line)
+        return report
+
+    def read_log(self, run: str) -> str:
+        """What the steps of the runs whose id starts so printed. Only their owner may read it."""
+        ids = [each.run.id for each in self.host.generations if each.run.id.startswith(run)]
+        paths = [self.host.layout.path(f".cudaup/logs/{each}.log") for each in dict.fromkeys(ids)]
+        if not paths:
+            return ""
+        return self.transport.run(f"{sh('cat', *paths)} 2>/dev/null", escalate=self.needs_root)[1]
+
+    def reboot_if_needed(self) -> None:
+        """Only where it is allowed, and never under GPU jobs or of the machine that we run on."""
+        host, seconds = self.host, self.request.reboot_timeout
+        busy = host.machine.driver and host.machine.driver.busy
+        if not (host.reboot_pending and self.request.reboot) or busy or _is_controller(host):
+            return
+        self.say("Rebooting")
+        # In the background, so that the command returns before the connection goes.
+        command = "PATH=$PATH:/usr/sbin:/sbin; (sleep 2; reboot) </dev/null >/dev/null 2>&1 &"
+        self.transport.run(command, escalate=not host.root)
+        deadline = time.monotonic() + seconds
+        while self._boot_id() in (host.boot_id, None):
+            if time.monotonic() > deadline:
+                raise CudaupError(
+                    f"It did not come back within {seconds} s of its reboot. "
+                    "Look at its console, then run again."
+                )
+        self.gather()
+
+    def _boot_id(self) -> str | None:
+        """Ask on a new connection each time: the old boot's sshd may linger, or hang."""
+        self.transport.abandon()
+        gevent.sleep(3)
+        try:
+            self.transport.open()
+            # Logins are let in before the modules are loaded and the services started.
+            ok, output = self.transport.run(
+                "timeout 50 systemctl is-system-running --wait >/dev/null 2>&1\n"
+                "cat /proc/sys/kernel/random/boot_id",
+                timeout=60,
+            )
+        except CudaupError:
+            return None
+        return output.splitlines()[-1] if ok and output else None
+
+
+def _is_controller(host: Host) -> bool:
+    boot_id = Path("/proc/sys/kernel/random/boot_id")
+    return boot_id.exists() and boot_id.read_text().strip() == host.boot_id
