@@ -44,14 +44,23 @@ refresh() {
     [ -n "$in_preflight" ] || return 0
     sources=$(cd "$(at /etc/apt)" && cat sources.list sources.list.d/* 2>/dev/null | cksum)
     [ "$sources" != "$(cat "$work/notes/sources" 2>/dev/null)" ] || return 0
-    apt-get -q update || true
+    # With a delay between tries, apt 2.6 hangs if a dead source shares its host with a live one.
+    unless_stalled apt-get -q update -o Acquire::Retries::Delay=false || true
     echo "$sources" >"$work/notes/sources"
 }
 
 installed() {
-    dpkg-query -Wf '${db:Status-Abbrev} ${binary:Package} ${Version}\n' |
-        awk '$1 !~ /^.[nc]/ { print $2, $3 }'
+    listing=$(dpkg-query -Wf '${db:Status-Abbrev} ${binary:Package} ${Version}\n') &&
+        echo "$listing" | awk '$1 !~ /^.[nc]/ { print $2, $3 }'
 }
+
+# in_state PATTERN: the packages whose abbreviated status matches, such as "ii" or "rc".
+in_state() {
+    listing=$(dpkg-query -Wf '${db:Status-Abbrev} ${binary:Package}\n') &&
+        echo "$listing" | awk -v pattern="$1" '$1 ~ pattern { print $2 }' | plain_names
+}
+
+present() { in_state '^.[^n]'; }
 
 versions() {
     apt-cache madison "$1" | awk -F' *[|] *' -v origin="${origin:-}" '
@@ -82,14 +91,18 @@ require_branch() {
 
 simulate() {
     spare_other_packages "$@"
-    "$@" --download-only -o Debug::NoLocking=true
+    unless_stalled "$@" --download-only -o Debug::NoLocking=true
 }
 
+commit() { unless_stalled "$@"; }
+
+replay_journal() { [ -z "$(ls /var/lib/dpkg/updates)" ] || dpkg --configure -a || true; }
+
 before_transaction() {
-    [ -z "$(ls /var/lib/dpkg/updates)" ] || dpkg --configure -a || true
+    replay_journal
     spare_other_packages "$@"
     [ "$2" = install ] || return 0
-    # apt marks these as the user's own wanted, which removal has to take back.
+    # apt marks these as the user's own wish, which removal has to take back.
     for name in $(awk '$1 == "Inst" && $3 !~ /^\[/ { print $2 }' "$work/simulation"
         apt-mark showauto | sed 's/^/package /' | grep -xFf "$state/record" | cut -d' ' -f2); do
         case " $* " in *" $name"[\ =]*) note "wanted $name" ;; esac
@@ -112,8 +125,8 @@ settle_initramfs() {
 }
 
 save() {
-    apt-mark showauto "$1" >>"$3/automatic"
-    (cd "$3" && apt-get download -o APT::Sandbox::User=root "$1=$2")
+    apt-mark showauto "$1" >>"$3/automatic" &&
+        (cd "$3" && unless_stalled apt-get download -o APT::Sandbox::User=root "$1=$2")
 }
 
 reinstall() {
@@ -129,48 +142,60 @@ force_out() {
 
 uninstall() { transaction apt-get remove -y "$@"; }
 
-# What cudaup added, less what someone has since asked for or come to depend on. Kernels stay.
-remove_added() {
-    for name in $(sed -n 's/^wanted //p' "$state/record"); do apt-mark auto "$name" || true; done
-    sed -n 's/^package \([^:]*\).*/\1/p' "$state/record" | grep -v '^linux-image-' >"$work/added"
-    for recommends in false true; do
-        gone=$(apt-get autoremove --simulate -o APT::AutoRemove::RecommendsImportant=$recommends \
-            -o APT::AutoRemove::SuggestsImportant=false -o APT::Protect-Kernels=false |
-            awk '$1 == "Remv" { print $2 }' | grep -xFf "$work/added" || true)
-        # shellcheck disable=SC2086
-        if (spare_other_packages apt-get purge $gone) 2>/dev/null; then break; fi
-    done
-    # Those that a change of driver removed still have their configuration.
-    gone="$gone $(dpkg-query -Wf '${db:Status-Status} ${Package}\n' |
-        sed -n 's/^config-files //p' | grep -xFf "$work/added" || true)"
-    # shellcheck disable=SC2086
-    transaction apt-get purge -y $gone
+# apt does nothing while a package is half unpacked and no source has it.
+# shellcheck disable=SC2086
+recover_database() {
+    replay_journal
+    broken=$(in_state '^.H|^..R' | only "$(added)")
+    [ -z "$broken" ] || dpkg --remove --force-depends --force-remove-reinstreq $broken
 }
 
-# The source files that name URL, whichever its scheme.
-entries_for() {
-    (cd "$(at /etc/apt)" && grep -lsE "^[^#]*://${1#*://}/?([[:space:]]|\$)" sources.list \
-        sources.list.d/*.list sources.list.d/*.sources || true) | sed 's|^|/etc/apt/|'
+dependencies() {
+    [ $# -gt 0 ] || return 0
+    listing=$(apt-cache depends --recurse --installed --important "$@") &&
+        echo "$listing" | sed '/^[ <]/d' | plain_names
+}
+
+# apt's autoremove decides, on marks of its own in which all other packages count as asked for.
+# shellcheck disable=SC2086
+unneeded() {
+    removable=$(in_state '^.[^nc]' | only "$(cat "$1")")
+    recorded_names wanted | only "$removable" | xargs -r apt-mark auto >&2
+    automatic=$(apt-mark showauto)
+    marks="-o Dir::State::extended_states=$work/notes/marks"
+    : >"$work/notes/marks"
+    echo "$automatic" | plain_names | only "$removable" | xargs -r apt-mark $marks auto >/dev/null
+    apt-get autoremove --simulate --fix-broken $marks -o APT::Protect-Kernels=false \
+        -o APT::AutoRemove::RecommendsImportant=false -o APT::AutoRemove::SuggestsImportant=false \
+        >"$work/simulation"
+    going=$(awk '$1 == "Remv" { print $2 }' "$work/simulation")
+    others=$(echo "$going" | except "$removable" | xargs)
+    [ -z "$others" ] ||
+        die "apt would remove $others too, whose dependencies are broken. Fix that, then run again."
+    # Those that a change of driver removed still have their configuration.
+    printf '%s\n' $going "$(in_state '^.c' | only "$(cat "$1")")" | sed '/^$/d'
+}
+
+# apt drops their marks before it starts, so after an interruption they would seem asked for.
+purge() {
+    { cat "$state/record"; printf 'wanted %s\n' "$@"; } | awk '!seen[$0]++' | write "$state/record"
+    transaction apt-get purge -y --fix-broken "$@"
 }
 
 # reuse_repository URL: succeeds if an entry is there and apt accepts it; else switches off those
 # that are. A second entry with another Signed-By would stop apt altogether.
+# It is called as a condition, where `set -e` does not hold.
 reuse_repository() {
     verdict=$work/notes/reuse-$(echo "$1" | cksum | cut -d' ' -f1)
-    theirs=$(entries_for "$1" | grep -v '/cudaup-' || true)
-    [ -n "$theirs" ] || return 1
+    entries=$(run_python apt_sources naming "$1" "$(at /etc/apt)") || exit
+    theirs=$(echo "$entries" | grep -v '/cudaup-') && [ -n "$theirs" ] || return 1
     if [ -n "$in_preflight" ]; then
         refresh
-        ! apt-cache policy | grep -qF "://${1#*://}" || touch "$verdict"
+        ! apt-cache policy | grep -qF "://${1#*://}" || touch "$verdict" || exit
     fi
     [ ! -e "$verdict" ] || return 0
     for file in $theirs; do
-        # shellcheck disable=SC2016
-        case $file in
-            *.list) edit "$file" sed "\\|^[^#]*://${1#*://}|s/^/# Replaced by cudaup: /" ;;
-            *) edit "$file" awk -v RS= -v ORS='\n\n' -v url="${1#*://}" \
-                'index($0, url) { gsub(/\n/, "\n# "); $0 = "# Replaced by cudaup:\n# " $0 } 1' ;;
-        esac
+        edit "/etc/apt/$file" run_python apt_sources disable "$1" "$file" || exit
     done
     return 1
 }
@@ -178,39 +203,16 @@ reuse_repository() {
 # enable_components CODENAME COMPONENT...: copies Debian's own entries for the components that
 # are missing, so that the mirror and Signed-By stay the host's.
 enable_components() {
-    codename=$1 && shift
     refresh
     # shellcheck disable=SC2016
     apt-get indextargets --format '$(RELEASE) $(CODENAME) $(COMPONENT) $(SOURCESENTRY)' \
-        'Identifier: Packages' 'Origin: Debian' |
-        grep -E "^[^ ]+ $codename(-updates|-security)? " | sort -u >"$work/targets" ||
+        'Identifier: Packages' 'Origin: Debian' | sort -u |
+        grep -E "^[^ ]+ $1(-updates|-security)? " >"$work/targets" ||
         die "None of Debian's own package sources answered. Fix 'apt-get update', then run again."
-    # The real run has the preflight's lists, but its own sources.
-    grep -v '/cudaup-' "$work/targets" >"$work/theirs"
-    missing=$(for component; do
-        grep -q " $codename $component " "$work/theirs" || echo "$component"
-    done | xargs)
-    [ -n "$missing" ] || return 0
-    # An entry can hold a password.
-    (umask 077 && : >"$work/entries")
-    for format in list sources; do
-        awk -v format=".$format:" '$3 == "main" && index($4, format) { print $1, $4 }' \
-            "$work/theirs" | while read -r suite entry; do
-            copy_entry "${entry%:*}" "${entry##*:}" "$suite" "$missing"
-        done >"$work/entries"
-        mode=644 && ! grep -q '://[^/]*@' "$work/entries" || mode=600
-        [ ! -s "$work/entries" ] ||
-            put "/etc/apt/sources.list.d/cudaup-debian.$format" $mode <"$work/entries"
+    for suffix in .list .sources; do
+        entries=$(run_python apt_sources components $suffix "$@" <"$work/targets")
+        case $entries in '') continue ;; *://*@*) mode=600 ;; *) mode=644 ;; esac
+        printf '%s\n' "$entries" | put "/etc/apt/sources.list.d/cudaup-debian$suffix" $mode
     done
     refresh
-}
-
-# copy_entry FILE NUMBER SUITE COMPONENTS: apt numbers the lines of a .list, else the stanzas.
-copy_entry() {
-    case $1 in
-        *.list) sed -n "$2s|\\([[:space:]]$3\\)[[:space:]].*|\\1 $4|p" "$1" ;;
-        *) grep -v '^#' "$1" | awk -v RS= -v number="$2" 'NR == number' |
-            grep -viE '^(Types|Suites|Components):'
-            printf 'Types: deb\nSuites: %s\nComponents: %s\n\n' "$3" "$4" ;;
-    esac
 }

@@ -10,7 +10,8 @@ fetch_once() {
     elif has wget; then
         wget -nv -c -t 1 -T 60 -O "$2" "$1"
     else
-        /usr/lib/apt/apt-helper -o APT::Sandbox::User="$(id -un)" download-file "$1" "$2"
+        unless_stalled /usr/lib/apt/apt-helper -o APT::Sandbox::User="$(id -un)" \
+            download-file "$1" "$2"
     fi
 }
 

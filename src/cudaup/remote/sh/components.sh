@@ -15,37 +15,18 @@ download_deb() (
             die "The index at $1 is not signed by NVIDIA's key, so it was not used."
         gunzip "$index/Packages.gz"
     fi
-    found=$(awk -v name="$2" '{ field[$1] = $2 }
-        function flush() {
-            if (field["Package:"] == name) print field["Version:"], field["SHA256:"], field["Filename:"]
-            split("", field)
-        }
-        !NF { flush() } END { flush() }' "$index/Packages" | sort -V | while read -r version rest; do
-        # shellcheck disable=SC2254
-        case $version in $3) echo "$rest" ;; esac
-    done | tail -n 1)
+    found=$(run_python deb newest "$2" "$3" <"$index/Packages")
     [ -n "$found" ] || die "$1 does not offer $2 at version $3."
     file=${found#* }
     download "$1/${file#./}" "${found%% *}"
     mv "$work/downloads/${file##*/}" "$work/downloads/$2.deb"
 )
 
-# deb_data FILE: a .deb is an ar archive, in which each member has a header of 60 bytes.
-deb_data() (
-    at=8
-    while header=$(tail -c +$((at + 1)) "$1" | head -c 58) && [ -n "$header" ]; do
-        size=$(echo "$header" | cut -c49-58 | tr -d ' ')
-        case $header in data.tar*) tail -c +$((at + 61)) "$1" | head -c "$size" && exit ;; esac
-        at=$((at + 60 + size + size % 2))
-    done
-    fail "$1 is not a Debian package."
-)
-
 # unpack_debs FOLDER NAME...: their shared libraries go to lib64, and their headers to include.
 unpack_debs() (
     cd "$1" && shift && mkdir tree lib64 || exit
     for name; do
-        deb_data "$work/downloads/$name.deb" >data.tar
+        run_python deb data "$work/downloads/$name.deb" >data.tar
         tar -xf data.tar -C tree --no-same-owner
     done
     find tree \( -name 'lib*.so' -o -name 'lib*.so.*' \) ! -path '*/stubs/*' -exec mv -t lib64 {} +
@@ -141,7 +122,7 @@ remove_user() {
     rmdir "$home/notebooks" 2>/dev/null || true
     if [ -n "$(ls "$home" 2>/dev/null)" ]; then
         chown -hR root: "$home"
-        echo "cudaup: Left $home, which has notebooks or other files of yours."
+        remark "Left $home, which has notebooks or other files of yours."
     else
         rm -rf "$home"
     fi
@@ -165,41 +146,13 @@ spare_engine_in_use() {
     } 2>/dev/null || true)
     [ -n "$holdings" ] || return 0
     for name; do forget "package $name" && forget "wanted $name"; done
-    echo "cudaup: Left $*, which now holds containers, images or volumes."
+    remark "Left $*, which now holds containers, images or volumes."
 }
 
-# with_nvidia_runtime PYTHON FILE: Docker's settings with what they lack, or nothing if they lack
-# nothing. `nvidia-ctk runtime configure` would drop the file's other "features".
-with_nvidia_runtime() {
-    "$1" -I - "$2" <<'END'
-import json, os, sys
-
-def refuse(word):
-    raise ValueError(word + " is not JSON")
-
-path = sys.argv[1]
-try:
-    text = open(path, encoding="utf-8-sig").read() if os.path.exists(path) else ""
-    settings = json.loads(text if text.strip() else "{}", parse_constant=refuse)
-    before = json.dumps(settings)
-    runtime = {"path": "nvidia-container-runtime", "args": []}
-    for section, key, value in (("runtimes", "nvidia", runtime), ("features", "cdi", True)):
-        if not (isinstance(settings, dict) and isinstance(settings.get(section) or {}, dict)):
-            raise ValueError("it, or its " + section + ", is not an object")
-        settings[section] = settings.get(section) or {}
-        settings[section].setdefault(key, value)
-except (OSError, ValueError) as error:
-    sys.exit("cudaup: %s is malformed (%s), and was left alone. Fix it, then run again." % (path, error))
-if json.dumps(settings) != before:
-    print(json.dumps(settings, indent=4))
-END
-}
-
-# configure_docker PYTHON
 configure_docker() (
     path=$(readlink -m /etc/docker/daemon.json) merged=$work/notes/daemon.json
     case $path in /etc/*) ;; *) die "/etc/docker/daemon.json is a link to $path, outside /etc." ;; esac
-    (umask 077 && with_nvidia_runtime "$1" "$path" >"$merged") || exit
+    (umask 077 && run_python docker_settings "$path" >"$merged") || exit
     [ -s "$merged" ] || exit 0
     pid=$(systemctl show -p MainPID docker 2>/dev/null || true)
     flags=$(tr '\0' ' ' <"/proc/${pid#*=}/cmdline" || true) 2>/dev/null
@@ -238,7 +191,7 @@ reload_docker() {
     systemctl is-active --quiet docker || return 0
     if ! running=$(local_docker ps -q) || [ -n "$running" ]; then
         systemctl reload docker
-        echo "cudaup: Docker has running containers, so it was reloaded and not restarted."
+        remark "Docker has running containers, so it was reloaded and not restarted."
     elif ! systemctl restart docker; then
         journalctl --no-pager -n 20 -o cat -u docker
         snapshot_written
@@ -259,7 +212,7 @@ configure_containerd() {
     nvidia-ctk runtime configure --runtime=containerd --cdi.enabled
     systemctl is-active --quiet containerd || return 0
     if grep -qs '^containerd-shim' /proc/[0-9]*/comm; then
-        echo "cudaup: containerd has running tasks. It takes up the nvidia runtime at its next start."
+        remark "containerd has running tasks. It takes up the nvidia runtime at its next start."
     else
         systemctl restart containerd
     fi

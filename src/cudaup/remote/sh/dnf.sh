@@ -7,7 +7,7 @@ use_packages() { copy_repos_for_preflight; }
 # Someone's dead repository is no reason to stop: the install fails by itself if it needed that one.
 # Checking a signature would import its key, so a preflight leaves that to `simulate`.
 dnf() {
-    command dnf --assumeyes --setopt=cachedir="$work/rpms" --setopt=keepcache=1 \
+    unless_stalled dnf --assumeyes --setopt=cachedir="$work/rpms" --setopt=keepcache=1 \
         --setopt=install_weak_deps=False --setopt='*.skip_if_unavailable=1' \
         ${in_preflight:+--setopt='*.gpgcheck=0' --setopt=reposdir="$(at $repos)"} "$@"
 }

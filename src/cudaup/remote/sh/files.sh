@@ -71,7 +71,7 @@ drop() { ! recorded "file $1" || { track "$1" && rm -f "$(at "$1")"; }; }
 # edit PATH FILTER...: rewrites someone else's file, keeping its mode.
 edit() (
     path=$1 && shift
-    text=$("$@" <"$(at "$path")")
+    text=$("$@" <"$(at "$path")") || exit
     printf '%s\n' "$text" | put "$path" "$(stat -Lc %a "$(at "$path")")"
 )
 

@@ -6,11 +6,23 @@
 #   download_rpm NAME BUILD FOLDER
 
 installed() {
-    rpm -qa --qf '%{NAME} %{VERSION}-%{RELEASE}.%{ARCH}\n' |
-        sed 's/^gpg-pubkey \([^-]*\)-/gpg-pubkey-\1 /'
+    listing=$(rpm -qa --qf '%{NAME} %{VERSION}-%{RELEASE}.%{ARCH}\n') && [ -n "$listing" ] &&
+        echo "$listing" | sed 's/^gpg-pubkey \([^-]*\)-/gpg-pubkey-\1 /'
+}
+
+present() { listing=$(installed) && echo "$listing" | cut -d' ' -f1; }
+
+# rpm does not know which packages were asked for by name. Removing one part must spare those.
+commit() {
+    "$@"
+    theirs=$(except "$(added)" <"$state/packages-before")
+    for name in $(present | except "$theirs"); do
+        case " $* " in *" $name"[\ =]* | *" $name"-[0-9]*) note "wanted $name" ;; esac
+    done
 }
 
 before_transaction() { :; }
+recover_database() { :; }
 refresh() { :; }
 reinstall() { rpm -U --oldpackage --replacepkgs --nodeps "$1"/*.rpm; }
 force_out() { rpm -e --allmatches --nodeps "$@" || rpm -e --allmatches --nodeps --noscripts "$@"; }
@@ -118,28 +130,7 @@ save() {
 # entry_for LOCATION: "ID FILE" of the enabled entry whose URL ends so. The host's own comes first.
 entry_for() {
     release=$(sed -n 's/^VERSION_ID="\{0,1\}\([0-9]*\).*/\1/p' /etc/os-release)
-    find "$(at "$repos")/" -maxdepth 1 -name '*.repo' -exec awk -v end="/$1" -v arch="$(uname -m)" \
-        -v release="$release" '
-        function flush() { if (found && !off) print file ~ /^cudaup-/, id, file; found = off = 0 }
-        { sub(/[\/[:space:]]+$/, "") }
-        /^\[/ { flush(); id = $0; gsub(/^\[|\].*/, "", id); file = FILENAME; sub(/.*\//, "", file) }
-        /^enabled *= *(0|[Ff]alse|[Nn]o|[Oo]ff)/ { off = 1 }
-        /^baseurl *=/ {
-            gsub(/\$[{]?(base)?arch[}]?/, arch); gsub(/\$[{]?releasever(_major)?[}]?/, release)
-            found = substr($0, length($0) - length(end) + 1) == end
-        }
-        END { flush() }' {} + | sort | head -n 1 | cut -d' ' -f2-
-}
-
-# set_option FILE ID NAME PATTERN VALUE: in that entry, unless its value matches the pattern.
-set_option() {
-    awk -v id="[$2]" -v name="$3" -v pattern="$4" '/^\[/ { inside = index($0, id) == 1 }
-        /^[^[:space:]]/ { on = inside && $0 ~ "^" name " *=" } on && $0 ~ pattern { right = 1 }
-        END { exit !right }' "$(at "$1")" ||
-        edit "$1" awk -v id="[$2]" -v name="$3" -v value="$5" '
-            /^\[/ { inside = index($0, id) == 1 }
-            /^[^[:space:]]/ { old = inside && $0 ~ "^" name " *=" }
-            !old; inside && /^\[/ { print name "=" value }'
+    run_python repo_files find "$(at "$repos")" "$1" "$release" "$(uname -m)"
 }
 
 # add_repository NAME URL KEY-FILE [OPTION...]: after get_key. The host's own entry is used, and
@@ -159,9 +150,9 @@ add_repository() {
             put "$repos/$name.repo" "$(case $url in *://*@*) echo 600 ;; esac)"
     else
         drop "$repos/$name.repo"
-        set_option "$file" "$id" gpgcheck '= *(1|[Tt]rue|[Yy]es|[Oo]n)' 1
-        set_option "$file" "$id" gpgkey "/($key_file|$name.asc)" "$ours"
-        [ -z "${mirrored:-}" ] || set_option "$file" "$id" baseurl "://${mirrored#*://}/" "$url"
+        repaired=$(run_python repo_files repair "$id" "$key_file" "$ours" "$url" "${mirrored:-}" \
+            <"$(at "$file")")
+        [ -z "$repaired" ] || edit "$file" printf %s "$repaired"
     fi
     echo "/$id(-[0-9a-f]{16})?/" >>"$work/notes/pinned"
 }
@@ -185,25 +176,45 @@ release_package() {
 has_dkms() { rpm -q dkms >/dev/null || [ -n "$(available dkms)" ]; }
 require_dkms() { has_dkms || die "No repository that answered has dkms, which builds the driver. $1"; }
 
-# The longest list of added packages that nothing else needs. Kernels always stay.
-remove_added() {
-    gone=$(installed | awk 'FILENAME != "-" { added[$0]; next } ("package " $1) in added { print $1 }' \
-        "$state/record" - | grep -vE '^kernel(-64k|-rt|-uek)?(-core|-modules.*|-default)?$' | sort -u)
-    # shellcheck disable=SC2086
-    while [ -n "$gone" ] && ! rpm -e --test --allmatches $gone 2>"$work/needed"; do
-        needed=$(sed -n 's/^[[:space:]]*\(.*\) is needed by .*/\1/p' "$work/needed" |
-            sed '/^(/ { s/^(*//; s/ (*/\n/g; s/)*$//; }' | cut -d' ' -f1 |
-            xargs -r rpm -q --qf '%{NAME}\n' --whatprovides || true)
-        fewer=$(echo "$gone" | grep -vxF "$needed" || true)
-        [ "$fewer" != "$gone" ] || die "rpm will not remove these packages: $(cat "$work/needed")"
-        gone=$fewer
+# The installed packages that meet the requirements on standard input, rich ones included.
+providers() {
+    sed '/^(/ { s/^(*//; s/ (*/\n/g; s/)*$//; }' | cut -d' ' -f1 | sort -u |
+        { xargs -r rpm -q --qf '%{NAME}\n' --whatprovides 2>/dev/null || true; } | sed '/ /d'
+}
+
+# shellcheck disable=SC2086
+dependencies() {
+    found='' new=$*
+    while [ -n "$new" ]; do
+        found=$(printf '%s\n' $found $new)
+        new=$(rpm -q --requires $new | providers | only "$(added)" | except "$found" | sort -u)
     done
-    [ -n "$gone" ] || return 0
+    echo "$found"
+}
+
+# The longest list of them that nothing else needs.
+# shellcheck disable=SC2086
+unneeded() {
+    going=$(present)
+    going=$(echo "$going" | only "$(cat "$1")" | sort -u)
+    while [ -n "$going" ] && ! rpm -e --test --allmatches $going 2>"$work/needed"; do
+        needed=$(sed -n 's/^[[:space:]]*\(.*\) is needed by .*/\1/p' "$work/needed" | providers)
+        fewer=$(echo "$going" | except "$needed")
+        [ "$fewer" != "$going" ] || die "rpm will not remove these packages: $(cat "$work/needed")"
+        going=$fewer
+    done
+    echo "$going"
+}
+
+purge() {
+    names=$(printf '%s\n' "$@")
     # rpm would keep a changed file, such as the list of locks, under another name.
     sed -n 's/^edited //p' "$state/record" | while read -r path; do
-        echo "$gone" | grep -qxF "$(rpm -qf --qf '%{NAME}' "$path")" || continue
-        restore "$path" "$state/original" && rm -f "$state/original$path"
+        echo "$names" | grep -qxF "$(rpm -qf --qf '%{NAME}' "$path")" || continue
+        restore "$path" "$state/original"
+        rm -f "$state/original$path"
     done
-    # shellcheck disable=SC2086
-    transaction rpm -e --allmatches $gone
+    rpm -e --allmatches "$@" && return
+    # After an interruption a package's script may fail for good, for want of its own files.
+    present | only "$names" | xargs -r rpm -e --allmatches --noscripts
 }

@@ -1,5 +1,6 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 repos=/etc/zypp/repos.d
+stall_seconds=660 # It waits for its lock in silence.
 
 use_packages() {
     export ZYPP_LOCK_TIMEOUT="${ZYPP_LOCK_TIMEOUT:-600}"
@@ -15,9 +16,9 @@ use_packages() {
 # Checking a signature would import its key, so a preflight leaves that to `simulate`, and keeps
 # its unchecked indexes apart. Exit statuses 100 to 103 are notices, and 106 is a dead repository.
 zypper() {
-    command zypper --non-interactive --pkg-cache-dir "$work/rpms" ${in_preflight:+--no-gpg-checks} \
-        ${in_preflight:+--reposd-dir="$(at $repos)" --raw-cache-dir="$(at /raw)"} \
-        ${in_preflight:+--solv-cache-dir="$(at /solv)"} "$@" ||
+    unless_stalled zypper --non-interactive --pkg-cache-dir "$work/rpms" \
+        ${in_preflight:+--no-gpg-checks --reposd-dir="$(at $repos)"} \
+        ${in_preflight:+--raw-cache-dir="$(at /raw)" --solv-cache-dir="$(at /solv)"} "$@" ||
         case $? in 10[0-3] | 106) ;; *) return 1 ;; esac
 }
 
