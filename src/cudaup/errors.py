@@ -63,11 +63,9 @@ class Suggestion:
 class Conflict(CudaupError):
     """A request that this machine cannot meet, and the changes that would work."""
 
-    def __init__(self, reason: Reason | str, suggestions: Iterable[Suggestion] = ()) -> None:
+    def __init__(self, reason: Reason, suggestions: Iterable[Suggestion] = ()) -> None:
         super().__init__(str(reason))
-        self.reason = (
-            reason if isinstance(reason, Reason) else Reason("other", "{text}", text=reason)
-        )
+        self.reason = reason
         self.suggestions = tuple(suggestions)
 
     def as_json(self) -> dict[str, object]:

@@ -6,12 +6,12 @@ import pytest
 from click.testing import CliRunner
 from driving import unwrapped
 
-from cudaup.catalog import instances, load
+from cudaup.catalog import load
 from cudaup.cli import main
 from cudaup.facts.describe import describe
 from cudaup.facts.parse import END, parse
 
-EVERY = instances.every(load())
+EVERY = load().instances.all
 
 
 def run(command, instance, *flags, os="ubuntu-24.04"):
@@ -68,11 +68,11 @@ def test_every_type_is_found_however_it_is_typed_and_has_a_known_gpu():
     for instance in EVERY:
         spaced = instance.type.replace("_", " ").replace(".", " ").removeprefix("Standard ")
         for text in (instance.type, f" {instance.cloud.upper()}: {spaced.upper()}\r\n"):
-            assert instances.find(load(), text) == instance
+            assert load().instances.find(text) == instance
     for name in {name for each in EVERY for name in [each.gpu, *each.attached.split()] if name}:
         assert load().gpu(name).known
     for text in ("EC2/g5.xlarge", "amazon g5-xlarge", "g5 xlarge"):
-        assert str(instances.find(load(), text)) == "aws:g5.xlarge"
+        assert str(load().instances.find(text)) == "aws:g5.xlarge"
 
 
 @pytest.mark.parametrize(
@@ -134,9 +134,9 @@ def test_a_vgpu_type_keeps_the_clouds_driver():
     ],
 )
 def test_a_real_vgpu_is_told_from_a_card(ids, vgpu):
-    survey = parse(f"prefix /opt/cudaup\npci 0x030200 {ids}\n{END}", load())
-    assert survey.machine.gpus
-    assert survey.machine.vgpu == vgpu
+    host = parse(f"prefix /opt/cudaup\npci 0x030200 {ids}\n{END}", load())
+    assert host.machine.gpus
+    assert host.machine.vgpu == vgpu
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from cudaup import catalog, diagnose
 from cudaup.catalog.files import parse_toml
 from cudaup.diagnose import rulebook, scan
+from cudaup.report.diagnosis import diagnosis_lines
 
 HERE = Path(__file__).parent
 SAMPLES = [
@@ -181,6 +182,6 @@ def test_a_message_is_found_wherever_a_window_ends(monkeypatch):
 @given(st.lists(st.sampled_from([text for _, text in SAMPLES]) | st.text(), max_size=6), st.data())
 def test_any_mixture_gets_a_printable_answer(parts, data):
     text = re.sub(r"\d+", lambda _: str(data.draw(st.integers(0, 999))), "\n".join(parts), count=4)
-    for line in diagnose.lines(read(text)):
+    for line in diagnosis_lines(read(text)):
         assert len(line) <= 80
         assert not re.search(r"[\x00-\x1f\x7f-\x9f]", line)

@@ -71,7 +71,7 @@ def shortened(plans):
         choices = lines[: lines.index("")]
         kept += ["", *choices]
         for line in lines[steps + 1 :]:
-            line = line.replace(CATALOG.table("packages")["base_url"], "$NVIDIA")
+            line = line.replace(CATALOG.packages.base_url, "$NVIDIA")
             line = re.sub(
                 r"/opt/cudaup/\.cudaup/store/(\S+?)(-[0-9a-f]{8})?(?=[/\s]|$)", r"$STORE/\1", line
             )

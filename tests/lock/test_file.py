@@ -70,7 +70,7 @@ def test_a_file_cut_anywhere_says_so(tmp_path_factory, length):
         (TEXT.replace('"format": 1', '"format": "1"'), 'format should be the number 1, not "1"'),
         (TEXT.replace('"hosts": [', '<<<<<<< HEAD\n"hosts": ['), "damaged at line 3"),
         (TEXT.replace("numpy 1.26.4", "numpy $(reboot)"), "should be a name, a version and hashes"),
-        (TEXT.replace('"2.15.1"', '"2.15; reboot"'), "The lock file is damaged"),
+        (TEXT.replace('"2.15.1"', '"2.15; reboot"'), "bad.lock is damaged: tensorflow="),
         ("[]", "should be a table, not a list"),
         ("[" * 100_000, "is damaged"),
         (" " * (5 << 20), "larger than 4 MB"),
@@ -90,6 +90,7 @@ def test_a_bad_file_gets_its_cause(tmp_path, content, words):
         (("--gpu", "H100", "--os", "debian-12"), "another kind of host"),
         ((*MACHINE, "--tensorflow", "2.16"), "does not have tensorflow=2.16"),
         ((*MACHINE, "--torch", "latest"), "does not have torch=latest"),
+        ((*MACHINE, "--toolkits", "11.8"), "does not have this cuda_toolkits"),
         ((*MACHINE, "--driver", "470"), "does not have cuda_driver=470"),
     ],
 )

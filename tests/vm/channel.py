@@ -19,7 +19,7 @@ def publish(mirror):
 
 
 def built():
-    micromamba = catalog.load().table("packages")["micromamba"]["x86_64"]["path"]
+    micromamba = catalog.load().packages.micromamba["x86_64"].path
 
     def build(folder):
         glibc = rattler.PackageName("__glibc"), rattler.Version("2.36"), rattler.BuildString("0")

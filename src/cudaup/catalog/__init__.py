@@ -11,6 +11,7 @@ from cudaup.catalog.builds import builds
 from cudaup.catalog.components import Components
 from cudaup.catalog.files import Table, check_file_names, read
 from cudaup.catalog.gpus import Gpus
+from cudaup.catalog.instances import Instances
 from cudaup.catalog.rows import (
     Branch,
     Cuda,
@@ -41,8 +42,10 @@ def load() -> "Catalog":
 
 
 class Catalog:
+    """Typed rows. `reader` gives a file's raw table, by its stem."""
+
     def __init__(self, reader: Callable[[str], Table]) -> None:
-        self.table = cache(reader)
+        self._table = cache(reader)
         self.builds = cache(self._builds)
         self.cudnn = cache(self._cudnn)
         self.cudnn_builds = cache(self._cudnn_builds)
@@ -65,11 +68,11 @@ class Catalog:
 
     def _builds(self, framework: str) -> tuple[FrameworkBuild, ...]:
         """List a framework's builds, newest first."""
-        return builds(framework, self.table(framework))
+        return builds(framework, self._table(framework))
 
     @cached_property
     def gpus(self) -> Gpus:
-        return Gpus(self.table("gpus"))
+        return Gpus(self._table("gpus"))
 
     def gpu(self, text: str) -> Gpu:
         return self.gpus.find(text)
@@ -80,12 +83,12 @@ class Catalog:
     @cached_property
     def cudas(self) -> tuple[Cuda, ...]:
         """The releases of CUDA, oldest first."""
-        table = self.table("cuda")
+        table = self._table("cuda")
         rows = table["release"]
         return tuple(_cuda(name, rows[name], table) for name in sorted(rows, key=version))
 
     def _cudnn(self, build: Version) -> Cudnn:
-        table = self.table("cudnn")
+        table = self._table("cudnn")
         since = table["since"]
         row = since[max((s for s in since if version(s) <= build), key=version, default="5.1")]
         drivers = tuple((int(major), floor) for major, floor in row.get("driver", {}).items())
@@ -93,43 +96,47 @@ class Catalog:
         return Cudnn(build, Span.parse(row["capability"]), glibc, drivers)
 
     @cached_property
+    def instances(self) -> Instances:
+        return Instances(self._table("instances"))
+
+    @cached_property
     def archives(self) -> Archives:
-        return Archives(self.table("archives"))
+        return Archives(self._table("archives"))
 
     @cached_property
     def components(self) -> Components:
-        return Components(self.table("components"), [cuda.version for cuda in self.cudas])
+        return Components(self._table("components"), [cuda.version for cuda in self.cudas])
 
     @cached_property
     def packages(self) -> "Packages":
         from cudaup.catalog.packages import Packages  # The resolver has no use for it.
 
-        return validate(Packages, self.table("packages"), "packages.toml")
+        return validate(Packages, self._table("packages"), "packages.toml")
 
     def distro_driver_versions(self, platform: str) -> tuple[str, ...]:
         """List the exact drivers that a distro's own indexes are known to hold."""
-        return tuple(self.table("drivers")["packaged"].get(platform, ()))
+        return tuple(self._table("drivers")["packaged"].get(platform, ()))
 
     def provenance(self, topic: str) -> Provenance:
-        table = self.table(topic)
+        table = self._table(topic)
         return Provenance(table["source"], str(table["date"]))
 
     @property
     def conda_compilers(self) -> tuple[int, ...]:
         """The majors of GCC that conda-forge has."""
-        return tuple(self.table("conda")["gcc"])
+        return tuple(self._table("conda")["gcc"])
 
     @property
     def open_for_all_from(self) -> int:
         """The first branch whose open module drives GeForce and workstation cards by default."""
-        return int(self.table("drivers")["open_for_all_from"])
+        return int(self._table("drivers")["open_for_all_from"])
 
     def _cudnn_builds(self, source: str, cuda: Version, arch: str) -> list[Version]:
         """List a source's cuDNN builds for a CUDA release; for "nvidia", on any platform."""
         rows = {
-            "nvidia": self.table("cudnn")["nvidia"],
-            "wheels": self.table("cudnn")["wheels"],
-            "conda": self.table("conda")["pairs"] if arch == "x86_64" else {},
+            "nvidia": self._table("cudnn")["nvidia"],
+            "wheels": self._table("cudnn")["wheels"],
+            "conda": self._table("conda")["pairs"] if arch == "x86_64" else {},
         }.get(source, {})
         names = [n for span, row in rows.items() if cuda in Span.parse(span) for n in row.split()]
         if source in ("nvidia", "archive"):
@@ -139,19 +146,19 @@ class Catalog:
 
     def pythons(self, arch: str) -> list[str]:
         """List the Pythons that conda-forge has, oldest first."""
-        span = Span.parse(self.table("conda")["python"][arch])
+        span = Span.parse(self._table("conda")["python"][arch])
         return [name for name in (f"3.{minor}" for minor in range(6, 30)) if name in span]
 
     @cached_property
     def branches(self) -> tuple[Branch, ...]:
         """The driver's branches, oldest first."""
-        table = self.table("drivers")
+        table = self._table("drivers")
         rows = table["branch"]
         return tuple(_branch(int(name), rows[name], table) for name in sorted(rows, key=int))
 
     @cached_property
     def platforms(self) -> tuple[Platform, ...]:
-        table = self.table("platforms")
+        table = self._table("platforms")
         return tuple(_platform(key, row) for key, row in table["platform"].items())
 
     def platform(self, os: Os) -> Platform | None:

@@ -94,4 +94,4 @@ class Components:
             for field in fields(Recipe)
             if (value := row.get(field.name)) is not None
         }
-        return Component(name, number, cuda, source, Recipe(**values), row)
+        return Component(name, number, cuda, source, Recipe(**values))

@@ -27,7 +27,7 @@ class PlatformPackages:
     key: str
     names: str
     needs: tuple[str, ...] = ()
-    components: str = ""
+    components: str | None = None
     legacy: int | None = None
     epel: bool = False
     streams: bool = False
@@ -94,7 +94,7 @@ class Packages:
     source: str
     date: str
     base_url: str
-    micromamba: dict[Literal["x86_64", "aarch64"], Micromamba]
+    micromamba: dict[str, Micromamba]
     keys: dict[str, Fingerprint]
     platform: dict[str, PlatformPackages]
     first_cuda_for_glibc: dict[VersionText, VersionText]
@@ -134,6 +134,12 @@ class Packages:
 
     def of_cudnn(self, major: int) -> CudnnPackages:
         return _row_for(self.cudnn, major, "cudnn")
+
+    def key(self, name: str) -> str:
+        """Look up the fingerprint of a key file."""
+        if name not in self.keys:
+            raise _lacking(f'keys."{name}"')
+        return self.keys[name]
 
     def epel_key(self, major: str) -> str:
         if major not in self.epel.keys:

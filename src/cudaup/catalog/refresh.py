@@ -73,12 +73,12 @@ def _save(found: Table) -> None:
 
 
 def _framework(catalog: Catalog, web: Web, index: str, name: str) -> Iterator[Finding]:
-    known = releases(catalog.table(name))
+    known = releases(files.read(name))
     last = known[max(known)]
     # JAX's GPU code is in a plugin for each variant, which may appear later than jax itself.
     projects = {name: ""}
     if name == "jax":
-        projects = {f"jax-{each}-plugin": each for each in catalog.table(name)["variant"]}
+        projects = {f"jax-{each}-plugin": each for each in files.read(name)["variant"]}
     wheels: dict[Version, dict[str, list[Wheel]]] = defaultdict(lambda: defaultdict(list))
     for project, variant in projects.items():
         for wheel in web.wheels(index, project):
@@ -169,12 +169,10 @@ def _manifests(web: Web, base: str, product: str, newest: Version) -> Iterator[t
 def _cuda(catalog: Catalog, web: Web, base: str) -> Iterator[Finding]:
     last = catalog.cudas[-1]
     row = {
-        k: v
-        for k, v in catalog.table("cuda")["release"][str(last.version)].items()
-        if k != "wheels"
+        k: v for k, v in files.read("cuda")["release"][str(last.version)].items() if k != "wheels"
     }
     # The components that the bundled archives hold; NVIDIA has dropped "cuda_" from one since.
-    held = re.findall(r" cuda/redist/(?:cuda_)?(\w+)/", str(catalog.table("archives")["cuda"]))
+    held = re.findall(r" cuda/redist/(?:cuda_)?(\w+)/", str(files.read("archives")["cuda"]))
     for name, manifest in _manifests(web, base, "cuda", last.version):
         if version(name).major != last.version.major:
             yield f"CUDA {name} is left out: a new major version needs a newer cudaup", {}
@@ -196,7 +194,7 @@ def _cuda(catalog: Catalog, web: Web, base: str) -> Iterator[Finding]:
 
 
 def _cudnn(catalog: Catalog, web: Web, base: str) -> Iterator[Finding]:
-    newest = max(map(version, catalog.table("archives")["cudnn"]))
+    newest = max(map(version, files.read("archives")["cudnn"]))
     for name, manifest in _manifests(web, base, "cudnn", newest):
         if version(name).major != newest.major:
             yield f"cuDNN {name} is left out: a new major version needs a newer cudaup", {}

@@ -47,7 +47,4 @@ def catalog(
         raise BadInput("--index and --mirror go with --refresh.")
     else:
         rows = report.rows(load(), topic)
-        if as_json:
-            click.echo(json.dumps(rows, indent=2))
-        else:
-            report.print_table(rows)
+        click.echo(json.dumps(rows, indent=2) if as_json else "\n".join(report.catalog_lines(rows)))

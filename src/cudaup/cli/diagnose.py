@@ -7,8 +7,9 @@ import click
 
 from cudaup import catalog, settings
 from cudaup.cli import options
-from cudaup.diagnose import from_report, from_stream, lines
+from cudaup.diagnose import from_report, from_stream
 from cudaup.errors import BadInput
+from cudaup.report.diagnosis import diagnosis_lines
 
 
 @click.command()
@@ -42,6 +43,6 @@ def diagnose(log: BinaryIO | None, pythons: tuple[str, ...], as_json: bool, **fl
         click.echo("Checking this machine", err=True)
         report = here.report(settings.parse(data, catalog.load()), options.on_this_machine(pythons))
         diagnosis, failed = from_report(report, catalog.load()), not report.ok
-    text = json.dumps(diagnosis.as_json(), indent=2) if as_json else "\n".join(lines(diagnosis))
-    click.echo(text)
+    lines = diagnosis_lines(diagnosis)
+    click.echo(json.dumps(diagnosis.as_json(), indent=2) if as_json else "\n".join(lines))
     click.get_current_context().exit(int(failed))

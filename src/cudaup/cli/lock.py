@@ -32,7 +32,7 @@ def lock(output: str, **flags: Any) -> None:
     """Pin every package, archive and wheel, with its hash.
 
     It has an entry for each kind of host in INVENTORY, or for the machine that --os describes.
-    Hosts are only surveyed; this machine asks the sources.
+    Hosts only give their facts; this machine asks the sources.
 
     \b
     Examples:
@@ -44,16 +44,16 @@ def lock(output: str, **flags: Any) -> None:
         raise BadInput(f"There is no folder {Path(output).parent} to write to.")
     if output != "-":
         lockfile.check_replaceable(output)
-    known, surveyed = catalog.load(), _surveys(flags)
+    known, targets = catalog.load(), _targets(flags)
     from cudaup import locking  # Only now: reaching hosts has to come before importing ssl.
 
     entries = {}
-    for name, (request, survey) in surveyed.items():
-        key = (kind_of(request, survey, known), request)
+    for name, (request, host) in targets.items():
+        key = (kind_of(request, host, known), request)
         if key not in entries:
             click.echo(f"Locking {key[0]}, as on {name}", err=True)
             try:
-                entries[key] = locking.entry(request, survey, known)
+                entries[key] = locking.entry(request, host, known)
             except CudaupError as error:
                 click.echo("\n".join(text.refusal(error)), err=True)
                 raise CudaupError("No lock file was written.") from None
@@ -64,7 +64,7 @@ def lock(output: str, **flags: Any) -> None:
     click.echo(f"Wrote {output}, with {count} files pinned.", err=True)
 
 
-def _surveys(flags: dict[str, Any]) -> dict[str, tuple[Request, Host]]:
+def _targets(flags: dict[str, Any]) -> dict[str, tuple[Request, Host]]:
     known = catalog.load()
     if machine := described(flags, known):
         if flags["inventory"] != hosts.HERE:

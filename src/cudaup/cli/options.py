@@ -106,13 +106,11 @@ def _complete(_: click.Context, option: click.Parameter, typed: str) -> list["Co
 
 def _values(key: str, catalog: Catalog) -> Iterable[str]:
     """List a flag's values. Instance types go without their cloud, as bash splits at a colon."""
-    from cudaup.catalog import instances
-
     match key:
         case "os":
             return [f"{name}-{row.version}" for row in catalog.platforms for name in row.ids]
         case "instance":
-            return [instance.type for instance in instances.every(catalog) if not instance.amd]
+            return [instance.type for instance in catalog.instances.all if not instance.amd]
         case "arch":
             return ["x86_64", "aarch64"]
         case "installed_driver":

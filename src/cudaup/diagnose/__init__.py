@@ -4,7 +4,7 @@
 names that they captured, and `rank` weighs the causes.
 """
 
-from cudaup.diagnose.findings import Diagnosis, Finding, lines
+from cudaup.diagnose.findings import Diagnosis, Finding
 from cudaup.diagnose.rank import from_report, from_stream, from_text
 
-__all__ = ["Diagnosis", "Finding", "from_report", "from_stream", "from_text", "lines"]
+__all__ = ["Diagnosis", "Finding", "from_report", "from_stream", "from_text"]

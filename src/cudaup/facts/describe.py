@@ -4,7 +4,8 @@ import difflib
 import re
 from dataclasses import replace
 
-from cudaup.catalog import Catalog, Platform, instances
+from cudaup.catalog import Catalog, Platform
+from cudaup.catalog.instances import Instance
 from cudaup.errors import BadInput
 from cudaup.model.machine import Detected, Driver, Gpu, Machine, Os
 
@@ -42,7 +43,7 @@ def describe(
     instance: str | None = None,
 ) -> Machine:
     """A fresh install of `os`, with its default Python and no compiler, toolkit or cuDNN."""
-    vm = None if instance is None else instances.find(catalog, instance)
+    vm = None if instance is None else catalog.instances.find(instance)
     name, wsl = re.subn(r"^wsl ?2?[-_ ]+", "", os.strip().lower())
     release, platform = _release(catalog, name)
     cpu = _ARCHES.get(re.sub("[-_ ]", "", (arch or (vm.arch if vm else "x86_64")).lower()))
@@ -68,7 +69,7 @@ def describe(
     driver = machine.driver
     return replace(
         machine,
-        kernel=instances.kernel(catalog, vm, platform),
+        kernel=catalog.instances.kernel(vm, platform),
         gpus=(_gpu_of(catalog, vm, gpu),) * vm.count,
         nvswitch=vm.nvswitch,
         vgpu=vm.vgpu,
@@ -76,7 +77,7 @@ def describe(
     )
 
 
-def _gpu_of(catalog: Catalog, vm: instances.Instance, named: Gpu | None) -> Gpu:
+def _gpu_of(catalog: Catalog, vm: Instance, named: Gpu | None) -> Gpu:
     if vm.amd:
         raise BadInput(f"{vm} has an AMD {vm.amd} GPU. CUDA and NVIDIA's driver need NVIDIA's.")
     if vm.attached:

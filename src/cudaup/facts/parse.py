@@ -7,7 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from cudaup.catalog import Catalog, instances
+from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
 from cudaup.facts import state
 from cudaup.facts.lines import NAME, NUMBER, PATH, Facts
@@ -128,9 +128,7 @@ def _machine(
         kind=kind,
         gpus=tuple(catalog.gpu_by_id(device) for device in ids),
         nvswitch=bool(_pci(facts, "0680")) or "nvlink5" in facts,
-        vgpu=any(
-            instances.is_slice(catalog, device, subsystem) for device, subsystem, _ in devices
-        ),
+        vgpu=any(catalog.instances.is_slice(device, subsystem) for device, subsystem, _ in devices),
         driver=_driver(facts, kind, packages, kernels),
         toolkits=tuple(
             Detected(*found) for found in facts.pairs("toolkit", f"({NUMBER}) ({PATH})")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cudaup.catalog import Catalog
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, Reason
 from cudaup.locking import conda, packages, wheels
 from cudaup.model.host import Host
 from cudaup.model.installed import Environment
@@ -19,7 +19,8 @@ from cudaup.plan.managers import manager_for
 def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     kind, host = locked.kind_of(request, host, catalog), locked.without_own_software(host)
     if request.toolkits:
-        raise Conflict("A lock file holds one toolkit. Leave cuda_toolkits out.")
+        reason = Reason("not-lockable", "A lock file holds one toolkit. Leave cuda_toolkits out.")
+        raise Conflict(reason)
     host = replace(host, generations=(), pending=None, builds={})
     stack = solve(request, host.machine, catalog)
     settings = _frameworks(stack) | _driver(request, host, stack, catalog)
@@ -29,12 +30,12 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
         settings["cuda_components"] = ",".join(request.components)
 
     def solved(settings: dict[str, str]) -> PlanContext:
-        wishes = locked.pinned(request, Entry(kind, settings, {}), catalog)
-        return PlanContext(wishes, host, solve(wishes, host.machine, catalog), catalog)
+        pinned = locked.pinned(request, Entry(kind, settings, {}), catalog)
+        return PlanContext(pinned, host, solve(pinned, host.machine, catalog), catalog)
 
     # These bind every framework, so where two frameworks differ they stay as they were asked.
     asked = {"cuda": request.cuda, "cudnn": request.cudnn, "cuda_python": request.python}
-    settings |= {key: wish.text for key, wish in asked.items() if wish}
+    settings |= {key: value.text for key, value in asked.items() if value}
     settings |= {"cuda_source": request.source} if request.source != "auto" else {}
     for key, value in _libraries(stack).items():
         try:
@@ -46,7 +47,7 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     context = solved(settings)
     pins = {
         step.lock_request.part: _pins(context, step)
-        for step in _drawing(context)
+        for step in _lockable_steps(context)
         if step.lock_request
     }
     if locked_driver := pins.get("packages driver"):
@@ -62,7 +63,7 @@ def _frameworks(stack: Stack) -> dict[str, str]:
 
 
 def _driver(request: Request, host: Host, stack: Stack, catalog: Catalog) -> dict[str, str]:
-    """A driver that is kept here is installed on the next host, if it is cudaup's to install."""
+    """Pin the driver. One that is kept here is installed on the next host, if cudaup may."""
     choice, present = stack.driver, host.machine.driver
     source = choice.source if choice.action == "install" else present and present.origin
     if request.prefix or request.driver == "keep" or source not in ("nvidia", "distro"):
@@ -70,13 +71,16 @@ def _driver(request: Request, host: Host, stack: Stack, catalog: Catalog) -> dic
     version = choice.version or str(choice.branch)
     if source == "distro" and "." not in version:
         platform = catalog.platform(host.machine.os)
-        known = catalog.table("drivers")["packaged"].get(platform and platform.key, ())
+        known = catalog.distro_driver_versions(platform.key) if platform else ()
         version = next((each for each in known if each.startswith(f"{version}.")), "")
     if not version:
-        raise Conflict(
-            f"Only a host can tell which release of driver {choice.branch} the distro has. "
-            "Lock against a host that has it, or give cuda_driver an exact version."
+        reason = Reason(
+            "driver-version-unknown",
+            "Only a host can tell which release of driver {branch} the distro has. Lock against a "
+            "host that has it, or give cuda_driver an exact version.",
+            branch=choice.branch,
         )
+        raise Conflict(reason)
     module = choice.module or "auto"
     return {"cuda_driver": version, "cuda_module": module, "cuda_driver_source": str(source)}
 
@@ -96,15 +100,20 @@ def _choices(stack: Stack) -> object:
     return (stack.cuda, stack.cudnn, stack.frameworks, stack.components)
 
 
-def _drawing(context: PlanContext) -> list[Step]:
-    """Outside the prefix, a step with nothing to pin takes the distro's own packages."""
+def _lockable_steps(context: PlanContext) -> list[Step]:
+    """List a bare host's steps. Refuse one that downloads into the prefix what has no pin."""
     parts, own = requested(context)
     environments = [part for part in parts if isinstance(part, Environment)]
     python = environment.python_for_verification(context, environments)
     steps = [*driver.steps(context), *own, *python]
     for step in steps:
         if step.download_mb and step.in_prefix and not step.lock_request:
-            raise Conflict(f'"{step.name}" cannot be locked. Leave it out of the request.')
+            reason = Reason(
+                "not-lockable",
+                '"{step}" cannot be locked. Leave it out of the request.',
+                step=step.name,
+            )
+            raise Conflict(reason)
     return steps
 
 

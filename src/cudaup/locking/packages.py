@@ -10,13 +10,13 @@ from functools import cache
 from xml.etree import ElementTree
 
 from cudaup.catalog.remote import Web
-from cudaup.errors import Conflict, CudaupError
+from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.model.lock import Pin
 from cudaup.plan.steps import LockRequest
 
 
 @dataclass(frozen=True)
-class Build:
+class Package:
     pin: Pin
     needs: tuple[str, ...]
 
@@ -30,16 +30,22 @@ def upstream(version: str) -> str:
 
 
 def pins(url: str, package_format: str, lock_request: LockRequest) -> tuple[Pin, ...]:
-    """The packages named and all that they need from there, the first of them first."""
+    """Pin the packages named and all that they need from there, the first of them first."""
     index = _index(url, package_format)
 
-    def matching(name: str) -> list[Build]:
+    def matching(name: str) -> list[Package]:
         return [
             b for b in index[name] if fnmatch(b.pin.version.split(":")[-1], lock_request.version)
         ]
 
     if absent := [name for name in lock_request.names if not matching(name)]:
-        raise Conflict(f"NVIDIA's repository has no {absent[0]} at version {lock_request.version}.")
+        reason = Reason(
+            "package-unavailable",
+            "NVIDIA's repository has no {package} at version {version}.",
+            package=absent[0],
+            version=lock_request.version,
+        )
+        raise Conflict(reason)
     # A driver's packages come at one version, and the newest may be only partly published.
     shared = set.intersection(
         *({upstream(b.pin.version) for b in matching(n)} for n in lock_request.names)
@@ -47,7 +53,7 @@ def pins(url: str, package_format: str, lock_request: LockRequest) -> tuple[Pin,
     releases = [upstream(build.pin.version) for build in matching(lock_request.names[0])]
     release = next((each for each in releases if each in shared), None)
 
-    def best(name: str) -> Build:
+    def best(name: str) -> Package:
         same = [b for b in matching(name) if upstream(b.pin.version) == release]
         return (same if same and lock_request.version != "*" else matching(name) or index[name])[0]
 
@@ -62,9 +68,9 @@ def pins(url: str, package_format: str, lock_request: LockRequest) -> tuple[Pin,
 
 
 @cache
-def _index(url: str, package_format: str) -> defaultdict[str, list[Build]]:
-    """Each name's builds, newest first."""
-    index: defaultdict[str, list[Build]] = defaultdict(list)
+def _index(url: str, package_format: str) -> defaultdict[str, list[Package]]:
+    """Read each name's versions, newest first."""
+    index: defaultdict[str, list[Package]] = defaultdict(list)
     try:
         builds = list(_debs(url) if package_format == "deb" else _rpms(url))
     except (OSError, EOFError, KeyError, AttributeError, ElementTree.ParseError):
@@ -74,7 +80,7 @@ def _index(url: str, package_format: str) -> defaultdict[str, list[Build]]:
     return index
 
 
-def _debs(url: str) -> Iterator[Build]:
+def _debs(url: str) -> Iterator[Package]:
     text = gzip.decompress(Web().get(f"{url}/Packages.gz").content).decode(errors="replace")
     for stanza in filter(str.strip, text.split("\n\n")):
         fields = dict(re.findall(r"(?m)^([\w-]+): (.*)", stanza))
@@ -82,10 +88,10 @@ def _debs(url: str) -> Iterator[Build]:
             relations = f"{fields.get('Depends', '')},{fields.get('Pre-Depends', '')}"
             needs = re.findall(r"(?:^|,)\s*([\w.+-]+)", relations)
             pin = Pin(fields["Package"], fields["Version"], (fields["SHA256"],))
-            yield Build(pin, tuple(needs))
+            yield Package(pin, tuple(needs))
 
 
-def _rpms(url: str) -> Iterator[Build]:
+def _rpms(url: str) -> Iterator[Package]:
     web = Web()
     contents = ElementTree.fromstring(web.get(f"{url}/repodata/repomd.xml").content)
     [location] = contents.findall("{*}data[@type='primary']/{*}location")
@@ -97,4 +103,4 @@ def _rpms(url: str) -> Iterator[Build]:
         if arch not in ("i686", "src"):
             [version] = (each.attrib for each in package.findall("{*}version"))
             needs = (each.attrib["name"] for each in package.findall(".//{*}requires/*"))
-            yield Build(Pin(name, f"{version['ver']}-{version['rel']}", (digest,)), tuple(needs))
+            yield Package(Pin(name, f"{version['ver']}-{version['rel']}", (digest,)), tuple(needs))

@@ -43,6 +43,6 @@ def pins(lock_request: LockRequest, machine: Machine) -> tuple[Pin, ...]:
 
 
 def _sha256(file: Table) -> str:
-    """PyTorch's index lists some files without one."""
+    """Take a file's hash from the index, or else download it: PyTorch's lists some without."""
     listed: str | None = file.get("hashes", {}).get("sha256")
     return listed or hashlib.sha256(Web().get(file["url"]).content).hexdigest()

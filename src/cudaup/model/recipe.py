@@ -11,6 +11,7 @@ from cudaup.model.notation import (
     VersionText,
     template,
 )
+from cudaup.schema import matching
 
 _WORDS = "version abi cuda major v branch home conf dev lib title user port"
 Template = Annotated[str, template(_WORDS.split())]
@@ -48,7 +49,9 @@ class Recipe:
     pin: Annotated[str, template(["version", "abi", "cuda", "major", "v"])] = "*"
     family: Regex = ""
     dkms: bool = False
-    needs: dict[Literal["deb", "rpm"], tuple[str, ...]] = field(default_factory=dict)
+    needs: dict[Annotated[str, matching("deb|rpm", "deb or rpm")], tuple[str, ...]] = field(
+        default_factory=dict
+    )
 
     # Its downloads.
     files: dict[str, ArchiveLines] = field(default_factory=dict)
@@ -76,3 +79,8 @@ class Recipe:
     run: str | None = None
     device: str | None = None
     module: str | None = None
+
+    def loaded_by(self, framework: str) -> str:
+        """Return the range of a framework's releases that are to load it."""
+        spans = {"tensorflow": self.tensorflow, "torch": self.torch, "jax": self.jax}
+        return spans.get(framework, "")

@@ -1,8 +1,7 @@
 """The resolver's answer: what a machine should end up with, and why."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from cudaup.model.machine import Gpu, Module
 from cudaup.model.recipe import Recipe
@@ -89,13 +88,22 @@ class Component:
     """The CUDA that it is built for: "12.9", "12" for all of 12.x, or None for any."""
     source: ComponentSource
     recipe: Recipe = field(compare=False, repr=False)
-    facts: Mapping[str, Any] = field(compare=False, repr=False)
     active: bool = True
     """False for a compatibility driver that is not needed, and so is kept out of use."""
 
     @property
     def title(self) -> str:
         return " ".join(filter(None, [self.recipe.title, self.version]))
+
+    @property
+    def packaged(self) -> bool:
+        """Whether the package manager installs it."""
+        return self.source in ("nvidia", "distro", "bundle")
+
+    def file_for(self, platform: str, arch: str) -> str | None:
+        """Find the hash, size and address of the one download that suits."""
+        files = self.recipe.files
+        return files.get(f"{platform} {arch}") or files.get(arch) or files.get("any")
 
     @property
     def placeholders(self) -> dict[str, str]:

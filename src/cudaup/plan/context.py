@@ -1,13 +1,12 @@
 """What every part of the planner starts from."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
 from cudaup.catalog import Catalog, Platform
-from cudaup.catalog.files import Table
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.layout import Layout
 from cudaup.model.lock import Entry, Pin
@@ -31,10 +30,6 @@ class PlanContext:
     @property
     def platform(self) -> Platform | None:
         return platform_of(self.host, self.catalog)
-
-    @property
-    def names(self) -> Table:
-        return self.catalog.table("packages")
 
     def folders(self, label: str, *recipe: object) -> Iterator[str]:
         """The names that a build may take. A change to its recipe gives other names."""
@@ -61,14 +56,19 @@ class PlanContext:
     def pins(self, part: str) -> tuple[Pin, ...]:
         """The lock's files for a part of the stack. Empty only where there is no lock."""
         if self.entry and not self.entry.pins.get(part):
-            raise Conflict(f"The lock file has no {part} for this host. Run `cudaup lock` again.")
+            reason = Reason(
+                "lock-incomplete",
+                "The lock file has no {part} for this host. Run `cudaup lock` again.",
+                part=part,
+            )
+            raise Conflict(reason)
         return self.entry.pins[part] if self.entry else ()
 
     def url(self, location: str) -> str:
         """Where one of NVIDIA's files is. The oldest runfiles have a host of their own."""
         if "://" in location and not self.request.mirror:
             return location
-        base = self.request.mirror or self.names["base_url"]
+        base = self.request.mirror or self.catalog.packages.base_url
         return f"{base}/{location.split('/compute/')[-1]}"
 
     def installed(self, *names: str, version: str = "") -> bool:
@@ -87,8 +87,3 @@ def platform_of(host: Host, catalog: Catalog) -> Platform | None:
 def manager_name(host: Host, catalog: Catalog) -> str | None:
     platform = platform_of(host, catalog)
     return platform.manager if platform else None
-
-
-def row_for(rows: Sequence[Table], number: int) -> Table:
-    """The last row whose `since` has been reached."""
-    return [row for row in rows if row["since"] <= number][-1]

@@ -3,12 +3,12 @@
 import re
 from dataclasses import replace
 
-from cudaup.catalog.files import Table
-from cudaup.errors import Conflict
+from cudaup.catalog.packages import DriverKind
+from cudaup.errors import Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import InstalledDriver
 from cudaup.plan.actions import HEADER, Action, Call, File, Spec, call, sh
-from cudaup.plan.context import PlanContext, row_for
+from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import USE_PACKAGES, Manager, if_available, manager_for
 from cudaup.plan.steps import LockRequest, Step
 
@@ -53,12 +53,19 @@ def intended(context: PlanContext) -> InstalledDriver | None:
 def rollback(host: Host, target: InstalledDriver) -> Step:
     """The step that puts a saved driver back."""
     if host.machine.driver and host.machine.driver.busy:
-        raise Conflict("GPU jobs are running, so the driver stays. Run again when they have ended.")
-    if target.key not in host.saved_drivers:
-        raise Conflict(
-            f"The packages of driver {target} are no longer on this host. To install it from its "
-            f"repository, run `cudaup apply --driver {target.version}`."
+        reason = Reason(
+            "gpu-jobs", "GPU jobs are running, so the driver stays. Run again when they have ended."
         )
+        raise Conflict(reason)
+    if target.key not in host.saved_drivers:
+        reason = Reason(
+            "driver-not-saved",
+            "The packages of driver {driver} are no longer on this host. To install it from its "
+            "repository, run `cudaup apply --driver {version}`.",
+            driver=target,
+            version=target.version,
+        )
+        raise Conflict(reason)
     does = f"# reinstall the saved packages and settings of driver {target}, and load it"
     swap = call("roll_back_driver", _key(host), target.key, does=does)
     return Step(
@@ -90,10 +97,12 @@ def needs_reboot(context: PlanContext) -> bool:
 def _install(context: PlanContext) -> Step:
     host, choice, manager = context.host, context.stack.driver, manager_for(context)
     if host.holders == {"vfio-pci"}:
-        raise Conflict(
+        reason = Reason(
+            "vfio",
             "Every GPU here is bound to vfio-pci, for a virtual machine. Run cudaup in that "
-            "machine, or release a GPU first."
+            "machine, or release a GPU first.",
         )
+        raise Conflict(reason)
     previous = host.machine.driver
     same, optional, others = _names(context, manager)
     release = str(choice.version or choice.branch)
@@ -125,7 +134,7 @@ def _install(context: PlanContext) -> Step:
             outgoing = f"remove the packages of {previous.version} that have no successor"
             specs.append(Call(f'$(outgoing {previous.version} "$version")', outgoing))
             after.append(Call(f'[ "$version" = {previous.version} ] || {retire}', does))
-    if choice.source == "distro" and manager.row["names"] == "ubuntu":
+    if choice.source == "distro" and manager.row.names == "ubuntu":
         after.insert(0, call("require_branch", choice.branch))
     swap = replace(manager.install(*specs), wrapper="without_starting_services")
     install = [*find, *before, *manager.hold_driver(), swap, *after]
@@ -166,26 +175,27 @@ def _names(context: PlanContext, manager: Manager) -> tuple[list[str], list[str]
     assert choice.branch and choice.module and choice.source
     branch = choice.branch
 
-    def expand(row: Table, *keys: str) -> list[str]:
+    def expand(*names: str) -> list[str]:
         suffix = "-open" if choice.module == "open" else ""
-        return [name.format(b=branch, open=suffix) for key in keys for name in row.get(key, [])]
+        return [name.format(b=branch, open=suffix) for name in names]
 
-    kind: str = "signed" if choice.signed else choice.source
-    if kind == "distro" and manager.row.get("legacy") == branch:
+    kind: DriverKind = "signed" if choice.signed else choice.source
+    if kind == "distro" and manager.row.legacy == branch:
         kind = "legacy"
-    row = row_for(context.names["driver"][manager.row["names"]][kind], branch)
-    display = host.desktop or any(map(_GRAPHICS.search, host.packages))
-    same = expand(row, "compute", choice.module, *(["desktop"] if display else []))
-    others: list[Spec] = [*expand(row, "unversioned")]
+    packages = context.catalog.packages
+    row = packages.of_driver(manager.platform.key, kind, branch)
+    same = expand(*row.compute, *(row.open if choice.module == "open" else row.proprietary))
+    if host.desktop or any(map(_GRAPHICS.search, host.packages)):
+        same += expand(*row.desktop)
+    others: list[Spec] = [*expand(*row.unversioned)]
 
     if host.machine.nvswitch:
-        table = context.names["fabric"]
-        fabric = row_for(table[manager.format if kind == "nvidia" else "distro"], branch)
-        same += expand(fabric, "same")
-        others += expand(fabric, "unversioned") + (table["nvlink5"] if host.nvlink5 else [])
+        fabric = packages.of_fabric(manager.format if kind == "nvidia" else "distro", branch)
+        same += expand(*fabric.same)
+        others += expand(*fabric.unversioned, *(packages.fabric.nvlink5 if host.nvlink5 else ()))
 
     if choice.signed:
-        prebuilt = expand({"prebuilt": [row["prebuilt"]]}, "prebuilt")[0]
+        [prebuilt] = expand(row.prebuilt)
         suffixes = [kernel.release for kernel in host.kernels] + manager.kernel_flavours()
         others += _for_kernels([f"{prebuilt}-{suffix}" for suffix in suffixes], len(host.kernels))
     else:
@@ -197,7 +207,7 @@ def _names(context: PlanContext, manager: Manager) -> tuple[list[str], list[str]
             if not kernel.has_headers
         ]
         others += manager.build_tools()
-    return same, expand(row, "optional") + _carried_over(context), others
+    return same, expand(*row.optional) + _carried_over(context), others
 
 
 def _for_kernels(names: list[str], kernels: int) -> list[Spec]:

@@ -6,7 +6,7 @@ from functools import cache
 from packaging.specifiers import SpecifierSet
 
 from cudaup.catalog import Catalog
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import Part, Toolkit, label, named
 from cudaup.model.machine import Machine
@@ -98,7 +98,12 @@ def requested(context: PlanContext) -> tuple[list[Part], list[Step]]:
 
 def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
     if asked.prefix and host.layout.system_wide:
-        raise Conflict(f"{host.prefix} holds a system-wide install. Leave cuda_prefix out.")
+        reason = Reason(
+            "system-wide-prefix",
+            "{prefix} holds a system-wide install. Leave cuda_prefix out.",
+            prefix=host.prefix,
+        )
+        raise Conflict(reason)
     installed, entry = host.installed, None
     request = remembered.with_gpu(asked, installed, catalog)
     if request.lock:
@@ -119,7 +124,11 @@ def solve(request: Request, machine: Machine, catalog: Catalog) -> Stack:
     if not request.env or len(pythons) < 2:
         return stack
     if None in pythons:
-        raise Conflict("Julia cannot share an environment with Python. Install it by itself.")
+        reason = Reason(
+            "julia-shares-environment",
+            "Julia cannot share an environment with Python. Install it by itself.",
+        )
+        raise Conflict(reason)
     oldest = min(map(str, pythons), key=lambda python: int(python.split(".")[1]))
     python = Constraint(oldest, SpecifierSet(f"=={oldest}.*"))
     return _resolve(replace(request, python=python), machine, catalog)

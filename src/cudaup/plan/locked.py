@@ -7,17 +7,18 @@ from packaging.utils import canonicalize_name
 
 from cudaup import settings
 from cudaup.catalog import Catalog
-from cudaup.errors import BadInput, Conflict
+from cudaup.errors import BadInput, Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import named
 from cudaup.model.lock import Entry, Pin
-from cudaup.model.request import Constraint, Request
+from cudaup.model.request import FRAMEWORKS, Constraint, Request
 from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext
 from cudaup.plan.steps import Step
 
-CIRCUMSTANCES = ("prefix", "env", "gpu", "reboot", "reboot_timeout", "mirror", "container_image")
-"""The settings that say where and how to install, and not what. A lock leaves them open."""
+_COMPARED = {"cuda", "cudnn", "cuda_python", "cuda_components"}
+_COMPARED |= {"cuda_driver", "cuda_module", "cuda_driver_source", "cuda_source"}
+"""The settings that a lock can meet with a narrower value. Any other has to be the same."""
 
 
 def kind_of(request: Request, host: Host, catalog: Catalog) -> str:
@@ -53,37 +54,45 @@ def entry_for(request: Request, host: Host, catalog: Catalog) -> tuple[Entry, Re
     kind = kind_of(request, host, catalog)
     entries = [entry for entry in request.lock.entries if entry.kind == kind]
     if not entries:
-        kinds = "; ".join(dict.fromkeys(entry.kind for entry in request.lock.entries))
-        raise Conflict(
-            f"The lock file is for another kind of host. This is {kind}, and it has "
-            f"{kinds or 'none'}. Run `cudaup lock` with this host among the others."
+        reason = Reason(
+            "lock-other-host",
+            "The lock file is for another kind of host. This is {kind}, and it has {locked}. Run "
+            "`cudaup lock` with this host among the others.",
+            kind=kind,
+            locked=list(dict.fromkeys(entry.kind for entry in request.lock.entries)),
         )
+        raise Conflict(reason)
     choices = [(entry, pinned(request, entry, catalog)) for entry in entries]
     choices.sort(key=lambda choice: len(choice[1].frameworks) + len(choice[1].components))
     for entry, locked in choices:
         if not _disagreement(request, locked):
             return entry, locked
-    raise Conflict(
-        f"The lock file does not have {_disagreement(request, choices[0][1])}. Drop that setting, "
-        "or run `cudaup lock` again."
+    reason = Reason(
+        "lock-other-settings",
+        "The lock file does not have {asked}. Drop that setting, or run `cudaup lock` again.",
+        asked=_disagreement(request, choices[0][1]),
     )
+    raise Conflict(reason)
 
 
 def pinned(request: Request, entry: Entry, catalog: Catalog) -> Request:
     try:
         locked = settings.parse({**entry.settings, "cuda_lock": None}, catalog, strict=True)
     except BadInput as error:
-        raise BadInput(f"The lock file is damaged: {error}") from None
-    return replace(locked, **{name: getattr(request, name) for name in CIRCUMSTANCES})
+        path = request.lock.path if request.lock else ""
+        raise BadInput(f"The lock file {path} is damaged: {error}") from None
+    return replace(locked, **{name: getattr(request, name) for name in settings.UNLOCKED_FIELDS})
 
 
 def _disagreement(asked: Request, locked: Request) -> str | None:
-    def wishes(request: Request) -> dict[str, Constraint | None]:
+    """Find something that the request asks for and the lock does not have."""
+
+    def constraints(request: Request) -> dict[str, Constraint | None]:
         others = {"cuda": request.cuda, "cudnn": request.cudnn, "cuda_python": request.python}
         return others | dict(request.frameworks)
 
-    for key, wanted in wishes(asked).items():
-        pin = wishes(locked).get(key)
+    for key, wanted in constraints(asked).items():
+        pin = constraints(locked).get(key)
         if not wanted or wanted == pin:
             continue
         if not (pin and wanted.allows(pin.text.partition("+")[0])):
@@ -94,7 +103,15 @@ def _disagreement(asked: Request, locked: Request) -> str | None:
         choice = getattr(asked, name)
         if choice != "auto" and not f"{getattr(locked, name)}.".startswith(f"{choice}."):
             return f"cuda_{name}={choice}"
-    return next((name for name in asked.components if name not in locked.components), None)
+    for name in asked.components:
+        if name not in locked.components:
+            return name
+    for key, setting in settings.SETTINGS.items():
+        if setting.locked and key not in (*FRAMEWORKS, *_COMPARED, "cuda_lock"):
+            values = [getattr(each, setting.field) for each in (locked, Request())]
+            if getattr(asked, setting.field) not in values:
+                return f"this {key}"
+    return None
 
 
 def enforce(context: PlanContext, step: Step) -> Step:
@@ -105,10 +122,13 @@ def enforce(context: PlanContext, step: Step) -> Step:
     if step.lock_request.source == "archives" and set(step.lock_request.names) != set(
         map(str, pins)
     ):
-        raise Conflict(
-            f'The files for "{step.name}" do not have the hashes in the lock file. '
-            "Run `cudaup lock` again if that change is meant."
+        reason = Reason(
+            "lock-other-hashes",
+            'The files for "{step}" do not have the hashes in the lock file. Run `cudaup lock` '
+            "again if that change is meant.",
+            step=step.name,
         )
+        raise Conflict(reason)
     if step.lock_request.source != "packages":
         return step
     hashes = call("require_hashes", *(f"{pin.name}={pin.hashes[0]}" for pin in pins))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.plan.steps import Step
 
@@ -16,7 +16,12 @@ def still_to_do(steps: Sequence[Step], host: Host) -> tuple[Step, ...]:
     # Environments can share a Python, and a step that waits for verification holds up no other.
     pending = sorted(dict.fromkeys(pending), key=lambda step: step.staged)
     if pending and not host.layout.system_wide and not host.writable:
-        raise Conflict(f"This login may not write to {host.prefix}. Name another cuda_prefix.")
+        reason = Reason(
+            "prefix-not-writable",
+            "This login may not write to {prefix}. Name another cuda_prefix.",
+            prefix=host.prefix,
+        )
+        raise Conflict(reason)
     _require_room(pending, host)
     return tuple(pending)
 
@@ -30,8 +35,14 @@ def _require_room(steps: list[Step], host: Host) -> None:
         ]
         needed = sum(step.download_mb for step in here) * DISK_PER_DOWNLOAD
         if needed > free:
-            clean = " `cudaup clean` deletes old builds." if len(host.generations) > 1 else ""
-            raise Conflict(
-                f"The disk at {mount} has {free / 1000:.1f} GB free, and this needs about "
-                f"{needed / 1000:.1f} GB. Make room, or set cuda_prefix to a larger disk.{clean}"
+            reason = Reason(
+                "disk-full",
+                "The disk at {mount} has {free_gb} GB free, and this needs about {needed_gb} GB. "
+                "Make room, or set cuda_prefix to a larger disk.",
+                mount=mount,
+                free_gb=round(free / 1000, 1),
+                needed_gb=round(needed / 1000, 1),
             )
+            if len(host.generations) > 1:
+                reason = reason.within("{reason} `cudaup clean` deletes old builds.")
+            raise Conflict(reason)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from cudaup.catalog import Catalog
-from cudaup.errors import Conflict, CudaupError
+from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.facts.lines import NAME, PATH
 from cudaup.model.host import Host
 from cudaup.model.installed import Environment, Installed, InstalledComponent, Part, Toolkit, label
@@ -76,7 +76,10 @@ def _everything(host: Host, manager: str | None) -> Plan:
 def _all_packages(host: Host, count: int, takes_driver: bool) -> Step:
     keeps_own = bool(host.record.entries("driver"))
     if takes_driver and host.machine.driver and host.machine.driver.busy:
-        raise Conflict("GPU jobs are running on the driver. Run again when they have ended.")
+        reason = Reason(
+            "gpu-jobs", "GPU jobs are running on the driver. Run again when they have ended."
+        )
+        raise Conflict(reason)
     services = [
         name
         for name in host.record.entries("service")
@@ -108,16 +111,25 @@ def _some(task: Remove, host: Host, manager: str | None) -> Plan:
     ]
     before, ever = host.installed, _parts_ever(host)
     if unknown := [each for each in labels if each not in map(label, ever)]:
-        has = ", ".join(map(label, before.parts)) or "nothing"
-        raise Conflict(f"There is no {unknown[0]} in {host.prefix}. It has {has}.")
+        reason = Reason(
+            "not-installed",
+            "There is no {part} in {prefix}. It has {installed}.",
+            part=unknown[0],
+            prefix=host.prefix,
+            installed=[label(part) for part in before.parts],
+        )
+        raise Conflict(reason)
     parts = [part for part in ever if label(part) in labels]
     after = before.without(*parts)
     for each in after.environments:
         if each.loaded_toolkit and label(each.loaded_toolkit) in labels:
-            raise Conflict(
-                f"The environment {each.name} loads toolkit {each.loaded_toolkit.name}. "
-                f"Add --env {each.name} to remove both."
+            reason = Reason(
+                "toolkit-in-use",
+                "The environment {env} loads toolkit {toolkit}. Add --env {env} to remove both.",
+                env=each.name,
+                toolkit=each.loaded_toolkit.name,
             )
+            raise Conflict(reason)
     own = host.closure(path for part in parts for path in part.paths)
     spared = deletion.needed_by(host, after)
     if not task.toolkits:  # An environment's toolkit is a part of its own.
@@ -166,10 +178,13 @@ def _deletion(host: Host, folders: Iterable[str], parts: list[Part]) -> deletion
         if folder in services:
             builds[folder] = replace(build, contents=replace(build.contents, users=()))
         elif build.contents.users and not build.contents.venvs and build.status != "leftover":
-            raise Conflict(
-                f"{folder} is in use by {', '.join(build.contents.users)}. "
-                "Run again when that has ended."
+            reason = Reason(
+                "build-in-use",
+                "{folder} is in use by {users}. Run again when that has ended.",
+                folder=folder,
+                users=build.contents.users,
             )
+            raise Conflict(reason)
     return deletion.of(replace(host, builds=builds), folders)
 
 

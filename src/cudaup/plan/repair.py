@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, Reason
 from cudaup.model.installed import Environment, Installed, InstalledComponent, Part, Toolkit
 from cudaup.model.request import Constraint
 from cudaup.plan import components, environment, integrity, toolkit
@@ -66,10 +66,13 @@ def _component(
     context: PlanContext, old: InstalledComponent, installed: Installed
 ) -> tuple[InstalledComponent, list[Step]]:
     if not old.source:
-        raise Conflict(
-            f"The component {old.name} has to be set up again, and the cudaup that installed it "
-            f"did not note from where. Run `cudaup apply --components {old.name}`."
+        reason = Reason(
+            "unknown-component",
+            "The component {component} has to be set up again, and the cudaup that installed it "
+            "did not note from where. Run `cudaup apply --components {component}`.",
+            component=old.name,
         )
+        raise Conflict(reason)
     stack = replace(context.stack, cuda=installed.default.cuda) if installed.default else None
     component = find_component(
         context.catalog, old.name, old.version, old.cuda, old.source, old.active

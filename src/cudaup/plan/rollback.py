@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from cudaup.catalog import Catalog
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, Reason
 from cudaup.model.generation import Generation, Run, undone
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed, InstalledComponent, label, named
@@ -24,13 +24,26 @@ def choose_run(hosts: Iterable[Host], wanted: str | None) -> str:
     if wanted:
         ids = {each.run.id for host in hosts for each in _history(host)}
         matches = sorted(each for each in ids if each.startswith(wanted))
-        if len(matches) != 1:
-            fault = f"could be {' or '.join(matches)}" if matches else "changed none of these hosts"
-            raise Conflict(f"The run {wanted} {fault}. `cudaup history` lists the runs.")
+        if not matches:
+            reason = Reason(
+                "unknown-run",
+                "The run {run} changed none of these hosts. `cudaup history` lists the runs.",
+                run=wanted,
+            )
+            raise Conflict(reason)
+        if len(matches) > 1:
+            reason = Reason(
+                "ambiguous-run",
+                "The run {run} could be any of {matches}. `cudaup history` lists the runs.",
+                run=wanted,
+                matches=matches,
+            )
+            raise Conflict(reason)
         return matches[0]
     if latest := list(filter(None, map(_latest, hosts))):
         return max(latest)[1]
-    raise Conflict("There is no run left to roll back. `cudaup history` lists the runs.")
+    reason = Reason("no-run", "There is no run left to roll back. `cudaup history` lists the runs.")
+    raise Conflict(reason)
 
 
 def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:

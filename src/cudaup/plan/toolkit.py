@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, Reason
 from cudaup.model.installed import Toolkit, named
 from cudaup.model.machine import Detected, Driver
 from cudaup.model.request import Constraint, Request
@@ -37,7 +37,10 @@ def further(context: PlanContext, release: Constraint) -> tuple[Toolkit, list[St
         if release.allows(each.name) and not integrity.of_part(host, each):
             return each, []
     if request.lock:
-        raise Conflict("A lock file holds one toolkit. Install the others in a run without it.")
+        reason = Reason(
+            "not-lockable", "A lock file holds one toolkit. Install the others in a run without it."
+        )
+        raise Conflict(reason)
     machine = host.machine
     if stack.driver.action == "install":
         [branch] = (each for each in context.catalog.branches if each.number == stack.driver.branch)
@@ -99,7 +102,7 @@ def _with_compiler(context: PlanContext, location: Location) -> Location:
             return location  # The host's own is compatible, or the resolver has warned of it.
         if platform and (gcc is None or gcc in platform.compilers):
             return _with_packaged_compiler(context, location)
-    if (gcc or newest) not in context.catalog.table("conda")["gcc"]:
+    if (gcc or newest) not in context.catalog.conda_compilers:
         return location
     step, compiler = conda.compiler(context, gcc or newest)
     return _wrapped(context, location + Location("", steps=(step,)), compiler)
@@ -108,7 +111,7 @@ def _with_compiler(context: PlanContext, location: Location) -> Location:
 def _clashes_with_glibc(context: PlanContext) -> bool:
     """Whether only conda-forge's g++ will do, which has the headers of an older glibc."""
     glibc, cuda = context.host.machine.glibc, Version(context.stack.cuda.version)
-    rows = context.names["first_cuda_for_glibc"].items()
+    rows = context.catalog.packages.first_cuda_for_glibc.items()
     return any(glibc and glibc >= Version(since) and cuda < Version(first) for since, first in rows)
 
 

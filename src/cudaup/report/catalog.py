@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from rich.console import Console
-from rich.table import Column, Table
-
-from cudaup.catalog import Catalog, instances
+from cudaup.catalog import Catalog
 from cudaup.catalog.instances import Instance
 from cudaup.catalog.rows import FrameworkBuild, series, version
-from cudaup.lines import terminal_width
 from cudaup.model.machine import Gpu
 from cudaup.model.request import FRAMEWORKS
+from cudaup.report.table import table
 
 Row = dict[str, str]
 TOPICS = (*FRAMEWORKS, "cuda", "cudnn", "drivers", "gpus", "platforms", "instances")
@@ -33,17 +30,9 @@ def rows(catalog: Catalog, topic: str | None) -> list[Row]:
     return list(views[topic](catalog))
 
 
-def print_table(rows: list[Row]) -> None:
-    """Print rows in columns that fit the terminal. Nothing is cut off: long cells wrap."""
-    headers = list(dict.fromkeys(header for row in rows for header in row))
-    columns = (Column(header, overflow="fold") for header in headers)
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(row.get(header) or "-" for header in headers))
-    console = Console(width=terminal_width(), markup=False, emoji=False, highlight=False)
-    with console.capture() as captured:
-        console.print(table)
-    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+def catalog_lines(rows: list[Row]) -> list[str]:
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    return table(([row.get(key) or "-" for key in header] for row in rows), header)
 
 
 def _overview(catalog: Catalog) -> Iterator[Row]:
@@ -143,7 +132,7 @@ def _platforms(catalog: Catalog) -> Iterator[Row]:
 
 def _instances(catalog: Catalog) -> Iterator[Row]:
     """Give one row to each run of instance types that are alike."""
-    runs = groupby(instances.every(catalog), lambda each: (each.cloud, _instance_gpus(each)))
+    runs = groupby(catalog.instances.all, lambda each: (each.cloud, _instance_gpus(each)))
     for (cloud, gpus), run in runs:
         yield {"cloud": cloud, "GPUs": gpus, "types": ", ".join(each.type for each in run)}
 

@@ -3,25 +3,31 @@
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from cudaup.lines import terminal_width, wrap
 
 MAX_NAMES = 12
+_LEAST_ROOM = 20
 
 
 def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), indent: int = 0) -> list[str]:
-    """Only the last column wraps. A word too long for it, such as a path, stays whole."""
+    """Align rows in columns. The last wraps, but a long word such as a path stays whole.
+
+    Where that would leave it no room, every column wraps.
+    """
     rows = [header, *rows] if header else list(rows)
     if not rows:
         return []
     lead = sum(max(len(row[column]) for row in rows) + 2 for column in range(len(rows[0]) - 1))
-    room = max(terminal_width() - indent - lead, 20)
-    grid = Table.grid(padding=(0, 2))
+    width = terminal_width() - indent
+    is_roomy = width - lead >= min(_LEAST_ROOM, max(len(row[-1]) for row in rows) + 1)
+    grid = Table.grid(*(Column(overflow="fold") for _ in rows[0]), padding=(0, 2))
     for *cells, last in rows:
-        grid.add_row(*map(Text, cells), Text("\n".join(wrap("", last, room))))
-    console = Console(width=10_000, color_system=None)
+        text = "\n".join(wrap("", last, width - lead)) if is_roomy else last
+        grid.add_row(*map(Text, cells), Text(text))
+    console = Console(width=10_000 if is_roomy else width, color_system=None)
     with console.capture() as capture:
         console.print(grid)
     return [(" " * indent + line).rstrip() for line in capture.get().splitlines()]

@@ -21,7 +21,6 @@ from cudaup.resolve.drivers import DriverCandidate
 from cudaup.resolve.libraries import check_glibc, check_kernels
 from cudaup.resolve.rejection import Rejection, Stage, filter_candidates
 
-PACKAGES = ("nvidia", "distro", "bundle")
 _KINDS = {"wsl": "under WSL", "container": "inside a container", "machine": "on a plain machine"}
 
 
@@ -125,7 +124,7 @@ def _rank(context: ResolveContext, cuda: Version, build: Component) -> tuple[obj
     return (
         built.major == cuda.major,
         (build.source == "conda") == wants_conda,
-        request.source != "archive" or build.source not in PACKAGES,
+        request.source != "archive" or not build.packaged,
         built <= cuda,
         -SOURCES.index(build.source),
         -abs(built.minor - cuda.minor) if built.minor or built == cuda else -cuda.minor,
@@ -229,7 +228,7 @@ def _has_root(context: ResolveContext, stack: StackVersions, build: Component) -
 
 
 def _changes_system(build: Component) -> bool:
-    return build.recipe.root or build.source in PACKAGES
+    return build.recipe.root or build.packaged
 
 
 def _is_available(context: ResolveContext, stack: StackVersions, build: Component) -> Reason | None:
@@ -239,7 +238,7 @@ def _is_available(context: ResolveContext, stack: StackVersions, build: Componen
         recipe.arch in ("", machine.arch),
         any(fnmatch(key, pattern) for pattern in recipe.platforms or recipe.inside or ["*"]),
         bool(key) or not _changes_system(build),
-        build.source not in ("archive", "bundle") or file_for(build, key, machine.arch),
+        build.source not in ("archive", "bundle") or build.file_for(key, machine.arch),
         build.source != "unpacked" or recipe.repository,
         build.source != "nvidia" or _in_repository(context, build),
     ]
@@ -252,12 +251,6 @@ def _is_available(context: ResolveContext, stack: StackVersions, build: Componen
         os=machine.os,
         arch=machine.arch,
     )
-
-
-def file_for(build: Component, platform: str, arch: str) -> str | None:
-    """The hash, size and address of the one download that suits."""
-    files = build.recipe.files
-    return files.get(f"{platform} {arch}") or files.get(arch) or files.get("any")
 
 
 def _in_repository(context: ResolveContext, build: Component) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
 from cudaup import plan as planner
-from cudaup.errors import Conflict, CudaupError
+from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.model.generation import Run
 from cudaup.model.task import Apply, Clean, Remove, Rollback, Task, Verify
 from cudaup.plan import Plan
@@ -103,8 +103,12 @@ def rollback_of(jobs: Sequence[Job], wanted: str | None, absent: Sequence[str] =
     run = planner.choose_run((job.session.host for job in jobs if not job.error), wanted)
     if unknown and not wanted:
         # The latest run may have reached only that host, and the one before it must not be undone.
-        raise Conflict(
-            f"Nothing is known of {', '.join(unknown)}, so the fleet's latest run is not known. "
-            f"On the other hosts it is {run}: to undo that one, add --run {run}."
+        reason = Reason(
+            "latest-run-unknown",
+            "Nothing is known of {hosts}, so the fleet's latest run is not known. On the other "
+            "hosts it is {run}: to undo that one, add --run {run}.",
+            hosts=unknown,
+            run=run,
         )
+        raise Conflict(reason)
     return Rollback(run)

@@ -17,9 +17,9 @@ _one_at_a_time = Semaphore()
 
 def payload(catalog: Catalog, arch: str) -> str:
     """The program, gzipped and in base64."""
-    build = catalog.table("packages")["micromamba"][arch]
+    build = catalog.packages.micromamba[arch]
     with _one_at_a_time:
-        return _payload(build["path"], build["sha256"])
+        return _payload(build.path, build.sha256)
 
 
 @cache

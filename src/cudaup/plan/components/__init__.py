@@ -27,7 +27,7 @@ def provide(context: PlanContext, component: Component) -> tuple[InstalledCompon
     """The component as installed, and the steps that fetch it and set it up."""
     placed = PlacedComponent(context, component)
     steps = sources.steps(placed)
-    steps += engines.steps(placed) if placed.fact("engine") else []
+    steps += engines.steps(placed) if placed.recipe.engine else []
     installed = InstalledComponent(
         component.name,
         component.version,

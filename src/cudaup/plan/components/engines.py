@@ -3,7 +3,7 @@
 from dataclasses import replace
 from fnmatch import fnmatch
 
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, Reason
 from cudaup.plan.actions import call
 from cudaup.plan.components import sources
 from cudaup.plan.components.placed import PlacedComponent
@@ -54,11 +54,14 @@ def steps(placed: PlacedComponent) -> list[Step]:
 
 
 def _distros_engine(placed: PlacedComponent) -> list[str]:
-    platform, engines = placed.context.platform, placed.fact("engine")
+    platform, engines = placed.context.platform, placed.recipe.engine
     for pattern, names in engines.items():
         if platform and fnmatch(platform.key, pattern):
             return list(names)
-    raise Conflict(
-        f"{placed.context.host.machine.os} packages no container engine that is new enough for "
-        "GPUs. Install Docker, then run again."
+    reason = Reason(
+        "no-container-engine",
+        "{os} packages no container engine that is new enough for GPUs. Install Docker, then run "
+        "again.",
+        os=placed.context.host.machine.os,
     )
+    raise Conflict(reason)

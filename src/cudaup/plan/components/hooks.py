@@ -30,7 +30,9 @@ def attach(context: PlanContext, installed: Installed) -> list[Step]:
 def _steps(placed: PlacedComponent, environment: Environment) -> Iterator[Step]:
     host, site = placed.context.host, environment.site_packages
     loaders = [
-        f for f in environment.frameworks if f.version in Span.parse(placed.fact(f.name, ""))
+        f
+        for f in environment.frameworks
+        if f.version in Span.parse(placed.recipe.loaded_by(f.name))
     ]
     if not loaders:
         return

@@ -1,13 +1,13 @@
-"""A component's facts, spelt out for one host."""
+"""A component's recipe, spelt out for one host."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+from cudaup.model.recipe import Recipe
 from cudaup.model.stack import Component
 from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import manager_for
-from cudaup.resolve.components import PACKAGES, file_for
 
 
 def linker_file(name: str) -> str:
@@ -25,8 +25,12 @@ class PlacedComponent:
         return self.component.name
 
     @property
+    def recipe(self) -> Recipe:
+        return self.component.recipe
+
+    @property
     def packaged(self) -> bool:
-        return self.component.source in PACKAGES
+        return self.component.packaged
 
     @property
     def home(self) -> str:
@@ -46,50 +50,41 @@ class PlacedComponent:
     def packages(self) -> list[str]:
         if not self.packaged:
             return []
-        return self.texts("packages") + self.texts(manager_for(self.context).format)
+        own = self.recipe.deb if manager_for(self.context).format == "deb" else self.recipe.rpm
+        return self.fill_all([*self.recipe.packages, *own])
 
     @property
     def file(self) -> str | None:
         """The hash, size and address of its download, if it has one."""
         platform = self.context.platform.key if self.context.platform else ""
-        return file_for(self.component, platform, self.context.host.machine.arch)
+        return self.component.file_for(platform, self.context.host.machine.arch)
 
     @property
     def folders(self) -> list[str]:
         """Where its libraries are."""
         usual = "{home}/lib" if self.component.source == "conda" else "{home}/lib64"
-        return self.texts("folders", ["{lib}" if self.packaged else usual])
-
-    def fact(self, key: str, default: Any = None) -> Any:
-        return self.component.facts.get(key, default)
-
-    def texts(self, key: str, default: list[str] | None = None) -> list[str]:
-        return [self.fill(text) for text in self.fact(key, default or [])]
+        return self.fill_all(self.recipe.folders or ["{lib}" if self.packaged else usual])
 
     def fill(self, text: str) -> str:
-        return text.format_map(self._words)
+        """Put this host's values into one of the recipe's templates."""
+        return text.format_map(self._placeholders)
+
+    def fill_all(self, texts: Iterable[str]) -> list[str]:
+        return [self.fill(text) for text in texts]
 
     @cached_property
-    def _words(self) -> dict[str, object]:
-        context, cuda, version = (
-            self.context,
-            self.component.cuda or "",
-            self.component.version or "",
-        )
+    def _placeholders(self) -> dict[str, object]:
+        context, recipe = self.context, self.recipe
         branches = {str(release.version): release.branch for release in context.catalog.cudas}
-        words = {
-            **self.component.facts,
-            "version": version,
-            "abi": version.split(".")[0],
-            "cuda": cuda,
-            "major": cuda.split(".")[0],
-            "v": cuda.replace(".", "-"),
-            "branch": branches.get(cuda),
+        manager = manager_for(context) if context.platform else None
+        return {
+            **self.component.placeholders,
+            "title": recipe.title,
+            "user": recipe.user,
+            "port": recipe.port,
+            "branch": branches.get(self.component.cuda or ""),
             "home": self.home,
             "conf": linker_file(self.name),
+            "dev": manager.dev if manager else "",
+            "lib": manager.library_folder.format(arch=context.host.machine.arch) if manager else "",
         }
-        if self.packaged:
-            manager = manager_for(context)
-            lib = manager.library_folder.format(arch=context.host.machine.arch)
-            words |= {"dev": manager.dev, "lib": lib}
-        return words

@@ -38,7 +38,7 @@ def step(placed: PlacedComponent) -> Step:
     host, service = placed.context.host, f"cudaup-{placed.name}"
     at, step_id = paths(host.layout, placed.name), f"set-up-{placed.name}"
     exports, folders = _exports(placed), _linker_folders(placed)
-    runs = bool(placed.fact("service")) and _in_use(placed) and host.machine.kind != "container"
+    runs = bool(placed.recipe.service) and _in_use(placed) and host.machine.kind != "container"
 
     items: list[File | Link] = [] if placed.packaged else [Link(at.home, placed.folder)]
     items += [File(at.profile, _lines(exports))] if exports else []
@@ -55,11 +55,11 @@ def step(placed: PlacedComponent) -> Step:
     preflight = [call("require_systemd")] if runs else []
     if host.layout.system_wide and (folders or stale):
         actions.append(command("ldconfig"))
-    if user := placed.fact("user"):
+    if user := placed.recipe.user:
         actions.append(call("add_user", user, does=sh("useradd", "--system", user)))
     if runs:
         actions.append(call("start_service", service, does=sh("systemctl", "restart", service)))
-    if port := placed.fact("port"):
+    if port := placed.recipe.port:
         preflight.append(call("require_port", port, service))
         actions.append(call("wait_for_port", port, service))
     return Step(step_id, name, (*actions, manifest), preflight=tuple(preflight))
@@ -70,9 +70,9 @@ def _in_use(placed: PlacedComponent) -> bool:
 
 
 def _exports(placed: PlacedComponent) -> list[str]:
-    values = {name: placed.fill(value) for name, value in placed.fact("exports", {}).items()}
-    if placed.fact("variable") and not placed.packaged:
-        values[placed.fact("variable")] = placed.home
+    values = {name: placed.fill(value) for name, value in placed.recipe.exports.items()}
+    if placed.recipe.variable and not placed.packaged:
+        values[placed.recipe.variable] = placed.home
     return [
         f'case ":$PATH:" in *:{value}:*) ;; *) export PATH="{value}:$PATH" ;; esac'
         if name == "PATH"
@@ -83,8 +83,10 @@ def _exports(placed: PlacedComponent) -> list[str]:
 
 def _linker_folders(placed: PlacedComponent) -> list[str]:
     """A conda environment's lib folder also has a libstdc++, which must not reach the system."""
-    listed = placed.fact("linker", placed.component.source != "conda")
-    if not (_in_use(placed) and listed and placed.fact("loads")):
+    listed = placed.recipe.linker
+    if listed is None:
+        listed = placed.component.source != "conda"
+    if not (_in_use(placed) and listed and placed.recipe.loads):
         return []
     return [
         folder for folder in placed.folders if not placed.packaged or folder != placed.fill("{lib}")
@@ -93,10 +95,10 @@ def _linker_folders(placed: PlacedComponent) -> list[str]:
 
 def _unit(placed: PlacedComponent) -> str:
     return (
-        f"{HEADER}[Unit]\nDescription={placed.fact('title')}, for cudaup\n"
+        f"{HEADER}[Unit]\nDescription={placed.recipe.title}, for cudaup\n"
         "After=systemd-modules-load.service nvidia-persistenced.service\n"
-        + (f"Before={placed.fact('before')}\n" if placed.fact("before") else "")
-        + f"\n[Service]\n{placed.fill(placed.fact('service'))}\n"
+        + (f"Before={placed.recipe.before}\n" if placed.recipe.before else "")
+        + f"\n[Service]\n{placed.fill(placed.recipe.service)}\n"
         "[Install]\nWantedBy=multi-user.target\n"
     )
 
@@ -106,11 +108,14 @@ def _manifest(placed: PlacedComponent, profile: str | None) -> str:
         "title": placed.component.title,
         "active": placed.component.active,
         "unlisted": not placed.context.layout.system_wide,
-        "folders": placed.folders if placed.fact("loads") else [],
-        "loads": placed.fact("loads", []),
+        "folders": placed.folders if placed.recipe.loads else [],
+        "loads": placed.recipe.loads,
         "profile": profile,
-        "check": placed.fact("check", []),
-        **{key: placed.fact(key) for key in ("run", "device", "module", "port")},
+        "check": placed.recipe.check,
+        "run": placed.recipe.run,
+        "device": placed.recipe.device,
+        "module": placed.recipe.module,
+        "port": placed.recipe.port,
     }
     return json.dumps(fields, indent=1) + "\n"
 

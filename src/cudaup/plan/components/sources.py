@@ -3,6 +3,7 @@
 from dataclasses import replace
 from fnmatch import fnmatch
 
+from cudaup.catalog.archives import parse_archives
 from cudaup.plan.actions import Action, Call, Conda, Download, Spec, Tool, call, sh
 from cudaup.plan.components.placed import PlacedComponent
 from cudaup.plan.managers import REFRESH, USE_PACKAGES, get_key, if_available, manager_for
@@ -13,10 +14,10 @@ from cudaup.plan.steps import LockRequest, Step
 def steps(placed: PlacedComponent) -> list[Step]:
     fetch = {"archive": _archive, "unpacked": _unpacked, "conda": _conda}
     step = fetch.get(placed.component.source, _packages)(placed)
-    if not (needs := placed.fact("needs")):
-        return [step]
-    names = needs[manager_for(placed.context).format]
-    return [from_distro(placed, f"{placed.name}-needs", names), step]
+    needs = placed.recipe.needs if placed.context.platform else {}
+    if needs and (names := needs.get(manager_for(placed.context).format)):
+        return [from_distro(placed, f"{placed.name}-needs", list(names)), step]
+    return [step]
 
 
 def from_distro(placed: PlacedComponent, step_id: str, names: list[str], *first: Action) -> Step:
@@ -36,12 +37,12 @@ def from_distro(placed: PlacedComponent, step_id: str, names: list[str], *first:
 def _packages(placed: PlacedComponent) -> Step:
     context, source, manager = placed.context, placed.component.source, manager_for(placed.context)
     names = placed.packages
-    pin = placed.fill(placed.fact("pin", "*"))
+    pin = placed.component.pin
     actions = [USE_PACKAGES, *(manager.from_nvidia if source == "nvidia" else [REFRESH])]
     specs: list[Spec] = [*map(sh, names)]
     if source == "bundle":
         file, machine = _download(placed), context.host.machine
-        inside = f"aws-efa-installer/{placed.fact('inside')[manager.platform.key]}/{machine.arch}"
+        inside = f"aws-efa-installer/{placed.recipe.inside[manager.platform.key]}/{machine.arch}"
         actions += [
             file,
             Call(f"files=$({sh('bundled', file.name, inside, manager.format, *names)})"),
@@ -51,16 +52,16 @@ def _packages(placed: PlacedComponent) -> Step:
     elif pin != "*":
         actions += [
             call("newest", placed.component.version, *names),
-            *manager.hold(placed.name, names + placed.texts("optional"), pin),
+            *manager.hold(placed.name, names + placed.fill_all(placed.recipe.optional), pin),
         ]
         specs = [manager.exact(name, pin) for name in names]
-    if placed.fact("dkms"):
+    if placed.recipe.dkms:
         lacking = [manager.headers(each) for each in context.host.kernels if not each.has_headers]
         actions += manager.prepare_driver() if manager.format == "rpm" else []
         specs += [if_available(*lacking)] if lacking else []
     lock_request = LockRequest("packages", placed.name, tuple(names), pin)
     # A lock does not cover a kernel's headers, nor packages that NVIDIA may not have.
-    lockable = source == "nvidia" and not placed.fact("dkms")
+    lockable = source == "nvidia" and not placed.recipe.dkms
     install = manager.install_locked(lock_request, *specs) if lockable else manager.install(*specs)
     actions.append(replace(install, wrapper="keeping_default_cuda"))
     origin = {"nvidia": "NVIDIA's packages", "distro": "the distro"}.get(source, "its installer")
@@ -71,7 +72,7 @@ def _packages(placed: PlacedComponent) -> Step:
         done=context.installed(*names)
         and all(fnmatch(context.host.packages[name].version, pin) for name in names),
         preflight=tuple(actions),
-        download_mb=placed.fact("mb"),
+        download_mb=placed.recipe.mb,
         in_prefix=False,
         lock_request=lock_request if lockable else None,
     )
@@ -81,31 +82,27 @@ def _archive(placed: PlacedComponent) -> Step:
     context, file, folder = placed.context, _download(placed), placed.folder
     title = f"Install {placed.component.title} from its archive"
     unpack = archive.unpacking([file], folder)
-    proof, size = _proof(placed), placed.fact("mb")
+    proof, size = _proof(placed), placed.recipe.mb
     return archive.build(context, placed.name, title, [file], folder, unpack, proof, size)
 
 
 def _unpacked(placed: PlacedComponent) -> Step:
-    """NVIDIA's packages for Ubuntu, checked against its signed index, serve any distro."""
-    context, catalog, folder = (
-        placed.context,
-        placed.context.catalog.table("components"),
-        placed.folder,
-    )
-    keys = context.names["keys"] | catalog["keys"]
-    pin = placed.fill(placed.fact("pin", "*"))
-    names = placed.texts("deb") + placed.texts("extra")
-    wanted = [(name, pin, placed.fact("repository")) for name in names]
-    wanted += [(name, "*", place) for name, place in placed.fact("also", {}).items()]
+    """Unpack NVIDIA's packages for Ubuntu on any distro, checked against its signed index."""
+    context, folder = placed.context, placed.folder
+    pin = placed.component.pin
+    names = placed.fill_all([*placed.recipe.deb, *placed.recipe.extra])
+    wanted = [(name, pin, placed.recipe.repository) for name in names]
+    wanted += [(name, "*", place) for name, place in placed.recipe.also.items()]
     fetch: list[Action] = [] if "xz" in context.host.programs else [Tool("xz")]
     if "gpgv" not in context.host.programs:
         fetch.append(Conda('"$work/gnupg"', ("gnupg",)))
     for name, version, place in wanted:
-        row = catalog["repository"][place]
+        repository = context.catalog.components.repository(place)
+        fingerprint = repository.fingerprint or context.catalog.packages.key(repository.key)
         arch = "sbsa" if context.host.machine.arch == "aarch64" else "x86_64"
-        url = context.url(f"{row['path']}/{arch}")
+        url = context.url(f"{repository.path}/{arch}")
         fetch += [
-            get_key(f"{url}/{row['key']}", keys[row["key"]]),
+            get_key(f"{url}/{repository.key}", fingerprint),
             call(
                 "download_deb", url, name, version, does=f"# download {name} {version} from {url}"
             ),
@@ -127,22 +124,22 @@ def _unpacked(placed: PlacedComponent) -> Step:
         done=context.is_built(folder),
         build=folder,
         preflight=tuple(fetch),
-        download_mb=placed.fact("mb"),
+        download_mb=placed.recipe.mb,
     )
 
 
 def _conda(placed: PlacedComponent) -> Step:
-    component, spec = placed.component, placed.fill(placed.fact("spec"))
-    if component.cuda and not placed.fact("exact"):
+    component, spec = placed.component, placed.fill(placed.recipe.spec)
+    if component.cuda and not placed.recipe.exact:
         major, newest = component.cuda.split(".")[0], placed.context.stack.cuda.version
         spec += (
             f" cuda-version={component.cuda}"
             if "." in component.cuda
             else f" cuda-version>={major},<={newest}"
         )
-    program = placed.fact("program")
+    program = placed.recipe.program
     proof = f"{placed.folder}/{program}" if program else _proof(placed)[0]
-    context, size = placed.context, placed.fact("mb")
+    context, size = placed.context, placed.recipe.mb
     return conda.build(
         context, component.title, placed.label, placed.folder, spec.split(), [proof], size
     )
@@ -151,12 +148,12 @@ def _conda(placed: PlacedComponent) -> Step:
 def _proof(placed: PlacedComponent) -> tuple[str, ...]:
     """Its first library, which shows that the folder is whole."""
     folder = placed.folders[0].replace(placed.home, placed.folder)
-    return (f"{folder}/lib{placed.fact('loads')[0]}.so.*",)
+    return (f"{folder}/lib{placed.recipe.loads[0]}.so.*",)
 
 
 def _download(placed: PlacedComponent) -> Download:
     # A mirror keeps another maker's files under the name of that maker's host.
-    line = (
-        str(placed.file).replace("https://", "") if placed.context.request.mirror else placed.file
-    )
-    return archive.downloads(placed.context, placed.component.title, line)[0]
+    line = placed.file or ""
+    if placed.context.request.mirror:
+        line = line.replace("https://", "")
+    return archive.downloads(placed.context, placed.component.title, parse_archives(line))[0]

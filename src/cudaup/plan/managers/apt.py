@@ -43,10 +43,10 @@ class Apt(Manager):
         return [*actions, Template(GUARD, guard), Call("fi"), REFRESH]
 
     def prepare_driver(self) -> list[Action]:
-        if "components" not in self.row:
+        if self.row.components is None:
             return [REFRESH]
         from_distro = self.context.stack.driver.source == "distro"
-        components = self.row["components"] if from_distro else "contrib"
+        components = self.row.components if from_distro else "contrib"
         does = f"# add {components} to Debian's sources, in /etc/apt/sources.list.d/cudaup-debian.*"
         return [Call(f"enable_components {self.platform.codename} {components}", does)]
 
@@ -91,7 +91,7 @@ class Apt(Manager):
         headers = [f"linux-headers-{flavour}" for flavour in self.kernel_flavours()]
         # A mainline or vendor kernel has no such packages, and brings its own.
         optional = [if_available(*sorted(compilers), *headers)]
-        return [*self.row.get("needs", []), *(optional if compilers or headers else [])]
+        return [*self.row.needs, *(optional if compilers or headers else [])]
 
 
 def _glob(version: str) -> str:

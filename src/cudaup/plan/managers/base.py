@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from cudaup.catalog import Platform
-from cudaup.catalog.files import Table
+from cudaup.catalog.packages import PlatformPackages
 from cudaup.model.host import Kernel
 from cudaup.plan.actions import Action, Call, Packages, Spec, call, sh
 from cudaup.plan.context import PlanContext
@@ -82,16 +82,15 @@ class Manager(ABC):
         return []
 
     @property
-    def row(self) -> Table:
-        row: Table = self.context.names["platform"][self.platform.key]
-        return row
+    def row(self) -> PlatformPackages:
+        return self.context.catalog.packages.of_platform(self.platform.key)
 
     @property
     def nvidia(self) -> SignedRepository:
         arch = "sbsa" if self.context.host.machine.arch == "aarch64" else "x86_64"
-        url = self.context.url(f"cuda/repos/{self.row['repo']}/{arch}")
-        key = self.row["key"]
-        return SignedRepository("cuda", url, f"{url}/{key}", (self.context.names["keys"][key],))
+        url = self.context.url(f"cuda/repos/{self.row.repo}/{arch}")
+        fingerprint = self.context.catalog.packages.key(self.row.key)
+        return SignedRepository("cuda", url, f"{url}/{self.row.key}", (fingerprint,))
 
     @property
     def from_nvidia(self) -> list[Action]:
@@ -107,7 +106,7 @@ class Manager(ABC):
         return bool(present and present.origin == "nvidia")
 
     def headers(self, kernel: Kernel) -> str:
-        rules = self.context.names["headers"][self.platform.manager]
+        rules = self.context.catalog.packages.headers[self.platform.manager]
         matches = ((re.fullmatch(pattern, kernel.release), name) for pattern, name in rules)
         return next((match.expand(name) for match, name in matches if match), "kernel-devel")
 

@@ -50,15 +50,16 @@ class Dnf(Rpm):
         return f'"{name}-{version}"'
 
     def prepare_driver(self) -> list[Action]:
-        if not self.row.get("epel"):
+        if not self.row.epel:
             return []
-        epel, major = self.context.names["epel"], self.platform.version
-        package = epel["package"].get(self.context.host.machine.os.id, "epel-release")
+        epel, major = self.context.catalog.packages.epel, self.platform.version
+        package = epel.package.get(self.context.host.machine.os.id, "epel-release")
         key: list[Action] = []
         if not package:
-            latest = f"{epel['url']}/epel-release-latest-{major}.noarch.rpm"
-            package = epel["archived"].get(major, latest)
-            key.append(get_key(f"{epel['url']}/RPM-GPG-KEY-EPEL-{major}", epel["keys"][major]))
+            latest = f"{epel.url}/epel-release-latest-{major}.noarch.rpm"
+            package = epel.archived.get(major, latest)
+            fingerprint = self.context.catalog.packages.epel_key(major)
+            key.append(get_key(f"{epel.url}/RPM-GPG-KEY-EPEL-{major}", fingerprint))
             key.append(call("import_key", does=f"rpm --import RPM-GPG-KEY-EPEL-{major}"))
         package = package.format(major=major)
         install = replace(self.install('"$package"'), wrapper="unless_preflight")
@@ -75,7 +76,7 @@ class Dnf(Rpm):
         # Left to itself, dkms takes the newest kernel-devel-matched, and with it half a kernel.
         kernels = self.context.host.kernels
         wanted = [("devel-matched", kernels[-1])]
-        wanted += [(part, kernel) for part in self.row.get("kernel", []) for kernel in kernels]
+        wanted += [(part, kernel) for part in self.row.kernel for kernel in kernels]
         names = (self.headers(kernel).replace("devel", part, 1) for part, kernel in wanted)
         return [if_available(*names), *super().build_tools()]
 
@@ -84,13 +85,13 @@ class Dnf(Rpm):
         stream = f"{choice.branch}-{'open' if choice.module == 'open' else 'dkms'}"
         enable = call("enable_stream", stream, does=f"dnf module enable nvidia-driver:{stream}")
         lock = Call('lock "$version-*" $(driver_names)', "# versionlock the driver at $version")
-        return [*([enable] if self.row.get("streams") else []), *self._plugin(), lock]
+        return [*([enable] if self.row.streams else []), *self._plugin(), lock]
 
     def hold(self, label: str, names: list[str], version: str) -> list[Action]:
         return [*self._plugin(), *super().hold(label, names, version)]
 
     def _plugin(self) -> list[Action]:
-        return [] if self.row.get("dnf5") else [self.install(self.versionlock_plugin)]
+        return [] if self.row.dnf5 else [self.install(self.versionlock_plugin)]
 
 
 class Yum(Dnf):

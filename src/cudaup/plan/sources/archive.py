@@ -2,7 +2,8 @@
 
 from packaging.version import Version
 
-from cudaup.errors import Conflict
+from cudaup.catalog.archives import Archive
+from cudaup.errors import Conflict, Reason
 from cudaup.plan.actions import Action, Call, Conda, Download, Tool, call, sh
 from cudaup.plan.context import PlanContext
 from cudaup.plan.sources import Location
@@ -13,8 +14,8 @@ RUNFILE_MB, CUDNN_MB = 3000, 600
 
 def toolkit(context: PlanContext) -> Location:
     cuda = context.stack.cuda.version
-    row = context.catalog.table("archives")["cuda"].get(cuda, {})
-    files = downloads(context, f"CUDA {cuda}", row.get(context.host.machine.arch))
+    archives = context.catalog.archives.cuda(cuda, context.host.machine.arch)
+    files = downloads(context, f"CUDA {cuda}", archives)
     home = context.folder(f"cuda-{cuda}", [file.digest for file in files])
     needs: list[Action] = []
     if files[0].name.endswith(".tar.xz"):
@@ -43,9 +44,8 @@ def _installer(context: PlanContext) -> tuple[str, list[Action]]:
 def cudnn(context: PlanContext) -> Location:
     assert context.stack.cudnn
     cuda, version = context.stack.cuda.version, context.stack.cudnn.version
-    by_arch = context.catalog.table("archives")["cudnn"].get(version, {})
-    row = by_arch.get(context.host.machine.arch, {})
-    files = downloads(context, f"cuDNN {version}", row.get(cuda) or row.get(cuda.split(".")[0]))
+    archives = context.catalog.archives.cudnn(version, cuda, context.host.machine.arch)
+    files = downloads(context, f"cuDNN {version}", archives)
     home = context.folder(f"cudnn-{version}", files[0].digest)
     title = f"Install cuDNN {version} from NVIDIA's archive"
     proof = (f"{home}/lib64/libcudnn.so.*",)
@@ -53,14 +53,17 @@ def cudnn(context: PlanContext) -> Location:
     return Location("", (f"{home}/lib64",), (step,), cudnn=home)
 
 
-def downloads(context: PlanContext, what: str, lines: str | None) -> list[Download]:
-    if not lines:
-        raise Conflict(
-            f"The catalog has no hash for an archive of {what} on {context.host.machine.arch}, "
-            "and cudaup uses no download that it cannot check. Take another cuda_source."
+def downloads(context: PlanContext, what: str, archives: tuple[Archive, ...]) -> list[Download]:
+    if not archives:
+        reason = Reason(
+            "no-archive",
+            "The catalog has no hash for an archive of {subject} on {arch}, and cudaup uses no "
+            "download that it cannot check. Take another cuda_source.",
+            subject=what,
+            arch=context.host.machine.arch,
         )
-    rows = (line.split() for line in lines.strip().splitlines())
-    return [Download(digest, int(size), context.url(path)) for digest, size, path in rows]
+        raise Conflict(reason)
+    return [Download(each.digest, each.mb, context.url(each.location)) for each in archives]
 
 
 def unpacking(files: list[Download], home: str) -> Call:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cudaup.plan.actions import call
-from cudaup.plan.context import PlanContext, row_for
+from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import USE_PACKAGES, manager_for
 from cudaup.plan.sources import Location
 from cudaup.plan.steps import LockRequest, Step
@@ -13,8 +13,8 @@ TOOLKIT_MB, CUDNN_MB = 2500, 500
 
 def toolkit(context: PlanContext) -> Location:
     manager, cuda = manager_for(context), context.stack.cuda.version
-    row = row_for(context.names["toolkit"], _major(cuda))
-    names = [name.format(v=cuda.replace(".", "-"), dev=manager.dev) for name in row["packages"]]
+    row = context.catalog.packages.of_toolkit(_major(cuda))
+    names = [name.format(v=cuda.replace(".", "-"), dev=manager.dev) for name in row.packages]
     request = LockRequest("packages", "toolkit", tuple(names))
     install = replace(manager.install_locked(request, *names), wrapper="keeping_default_cuda")
     actions = (USE_PACKAGES, *manager.from_nvidia, install)
@@ -35,10 +35,11 @@ def toolkit(context: PlanContext) -> Location:
 def cudnn(context: PlanContext) -> Location:
     assert context.stack.cudnn
     manager, version = manager_for(context), context.stack.cudnn.version
-    cuda, row = _major(context.stack.cuda.version), row_for(context.names["cudnn"], _major(version))
+    cuda = _major(context.stack.cuda.version)
+    row = context.catalog.packages.of_cudnn(_major(version))
     names, optional = (
-        [name.format(c=cuda, dev=manager.dev) for name in row.get(key, [])]
-        for key in ("packages", "optional")
+        [name.format(c=cuda, dev=manager.dev) for name in templates]
+        for templates in (row.packages, row.optional)
     )
     pattern = f"{version}-*cuda{cuda}.*" if _major(version) == 8 else f"{version}-*"
     request = LockRequest("packages", "cudnn", tuple(names), pattern)
