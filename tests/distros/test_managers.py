@@ -105,7 +105,7 @@ def test_a_transaction_stops_at_any_failure_and_still_records_what_it_added(tmp_
     def transaction(setup):
         script = f"""
             mkdir -p "$work/notes"; cd "$prefix"; echo theirs 1 >db; : >"$state/record"
-            installed() {{ cat db; }}; before_transaction() {{ :; }}; commit() {{ "$@"; }}
+            installed() {{ cat db; }}; before_transaction() {{ :; }}; run_manager() {{ "$@"; }}
             manager() {{ echo ours 1 >>db; false; echo more 1 >>db; }}
             {setup}
             set -e; transaction manager

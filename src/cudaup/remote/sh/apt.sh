@@ -94,7 +94,7 @@ simulate() {
     unless_stalled "$@" --download-only -o Debug::NoLocking=true
 }
 
-commit() { unless_stalled "$@"; }
+run_manager() { unless_stalled "$@"; }
 
 replay_journal() { [ -z "$(ls /var/lib/dpkg/updates)" ] || dpkg --configure -a || true; }
 

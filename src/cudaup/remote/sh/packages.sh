@@ -3,7 +3,7 @@
 #   installed            "NAME VERSION" for every package
 #   versions NAME        the upstream versions on offer, from $origin if that is set
 #   simulate COMMAND     proves that an install would work
-#   before_transaction COMMAND, commit COMMAND
+#   before_transaction COMMAND, run_manager COMMAND
 #   save NAME VERSION FOLDER, reinstall FOLDER, force_out NAME..., uninstall NAME...
 # and for removal, with names that have no native architecture on them:
 #   recover_database     after an interrupted transaction
@@ -27,7 +27,7 @@ transaction() {
     cut -d' ' -f1 "$work/notes/installed-before" | write "$state/packages-before"
     (
         trap 'installed >"$work/notes/installed" && record_new <"$work/notes/installed" || exit' EXIT
-        commit "$@"
+        run_manager "$@"
     )
 }
 

@@ -13,7 +13,7 @@ installed() {
 present() { listing=$(installed) && echo "$listing" | cut -d' ' -f1; }
 
 # rpm does not know which packages were asked for by name. Removing one part must spare those.
-commit() {
+run_manager() {
     "$@"
     theirs=$(except "$(added)" <"$state/packages-before")
     for name in $(present | except "$theirs"); do
