@@ -152,3 +152,22 @@ def test_a_hardened_host_with_a_noisy_login(lab, tmp_path):
     assert reconnected and cut.startswith("Disconnected")
     journal = host.run("journalctl", user="root").stdout
     assert "COMMAND=" in journal and "ecret" not in journal
+
+
+@pytest.mark.slow
+def test_a_hardened_host_is_installed_and_rebooted_and_keeps_no_password(stage):
+    on = stage(data={"_sudo_password": SECRET, "_env": {"TOKEN": SECRET}}, noexec=["/tmp"])
+    on.host.run("chpasswd", user="root", input=f"admin:{SECRET}\n")
+    on.host.put("/etc/sudoers.d/tty", "Defaults requiretty\n", 0o440)
+    on.host.run("sed -i 's/NOPASSWD://' /etc/sudoers.d/*", user="root")
+    flags = ("--cuda", "12.6", "--cudnn", "9.3")
+    on.succeeds("apply", "--driver", "570", *flags)
+    on.host.use_module()
+    boot = on.host.boot_id()
+
+    ran = on.cudaup("apply", "--driver", "580", "--reboot", *flags)
+
+    assert ran.status == 0 and on.host.boot_id() != boot and on.loaded.startswith("580."), ran
+    search = "journalctl | grep -F -f /root/s; grep -rlF -f /root/s /etc /opt /tmp /var/log"
+    on.host.put("/root/s", SECRET)
+    assert SECRET not in ran.text and not on.host.run(search, user="root", check=False).stdout

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from cudaup.remote.py.checks.toolkit import judge_shell
+from cudaup.remote.py.checks.toolkit import judge_shell, pam_environment
 from cudaup.verification import Target, parse, script
 from cudaup.verification import target as target_module
 
@@ -160,6 +160,11 @@ def test_a_new_shell_does_not_inherit_our_variables(verify, tmp_path):
     checks, _ = verify({"CUDA_HOME": tmp_path}, cuda_home=str(tmp_path), shell=True, **NO_GPU)
     assert checks["shell"].status == "failed"
     assert checks["shell"].detail.startswith("a new shell's CUDA_HOME is")
+
+
+def test_a_login_starts_with_what_pam_reads():
+    text = '# A=1\nPATH="/a:$PATH"\n export CUDA_HOME=/opt/cuda # ours\nnonsense\n'
+    assert pam_environment(text) == {"PATH": "/a:$PATH", "CUDA_HOME": "/opt/cuda"}
 
 
 def test_what_a_new_shell_must_have(tmp_path):

@@ -96,6 +96,10 @@ class Host:
     """After a driver change in this boot: "pending", or "tried" once loading was attempted."""
     cuda_home_line: str | None = None
     """The CUDA_HOME line of /etc/environment."""
+    startup_files: frozenset[str] = frozenset()
+    """Those of the system-wide settings of zsh, fish and csh that exist."""
+    zprofile_lines: tuple[str, ...] = ()
+    """The lines of /etc/zsh/zprofile that name cudaup."""
     has_python: bool = False
     """Whether any Python here can run the helpers in remote/py."""
     network_file_system: bool = False

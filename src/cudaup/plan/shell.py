@@ -2,13 +2,18 @@
 
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed, Toolkit
-from cudaup.plan.actions import HEADER, Action, File, Link, Release, call, command
+from cudaup.plan import profiles
+from cudaup.plan.actions import HEADER, Action, File, Link, Release, call, command, sh
+from cudaup.plan.profiles import Export
 from cudaup.plan.steps import Step
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
 LINKER_FILE = "/etc/ld.so.conf.d/zz-cudaup.conf"
 PROFILE = "/etc/profile.d/cudaup.sh"
 NVCC = "/usr/local/bin/nvcc"
+# Debian's zsh does not read /etc/profile, and has no folder for additions.
+ZPROFILE = "/etc/zsh/zprofile"
+ZSH_LINE = "() { local f; for f in /etc/profile.d/cudaup*.sh(N); do . $f; done }"
 
 
 def step(host: Host, installed: Installed) -> Step:
@@ -16,23 +21,26 @@ def step(host: Host, installed: Installed) -> Step:
     layout = host.layout
     items = [*_links(host, installed)]
     items += _system_files(host, installed) if layout.system_wide else _env_sh(host, installed)
-    own = {*map(layout.path, ("cuda", "cudnn", "env.sh", "lib/libcuda.so"))}
-    own |= {LINKER_FILE, PROFILE, NVCC} if layout.system_wide else set()
+    own = {*map(layout.path, ("cuda", "cudnn", "lib/libcuda.so"))}
+    if layout.system_wide:
+        own |= {LINKER_FILE, NVCC, *profiles.paths(layout, PROFILE)}
+    else:
+        own |= {*profiles.paths(layout, layout.path("env.sh"))}
     present = {*host.files, *host.links}
     stale = {path for path in present if path in own or path.startswith(layout.toolkit(""))}
     stale -= {item.path for item in items}
     actions: list[Action] = [*items, *map(Release, sorted(stale))]
     if LINKER_FILE in {*stale, *(item.path for item in items)}:
         actions.append(command("ldconfig"))
-    line = _environment_line(host, installed)
+    lines = _shared_lines(host, installed) if layout.system_wide else []
     name = f"Write {layout.path('env.sh')}, to source"
     if layout.system_wide:
         name = "Set PATH and CUDA_HOME for every shell"
     return Step(
         "shell",
-        name if items else "Take the toolkit out of the shells' settings",
-        (*actions, *line),
-        done=not (stale or line) and all(item.is_on(host) for item in items),
+        name if items or installed.components else "Take the toolkit out of the shells' settings",
+        (*actions, *lines),
+        done=not (stale or lines) and all(item.is_on(host) for item in items),
         # Release 0.1 had no link for each toolkit.
         housekeeping=host.needs_migration,
     )
@@ -48,28 +56,27 @@ def _links(host: Host, installed: Installed) -> list[File | Link]:
     return links
 
 
-def _exports(host: Host, toolkit: Toolkit | None) -> list[str]:
+def _exports(host: Host, toolkit: Toolkit | None) -> list[Export]:
     if not toolkit:
         return []
     home = host.layout.path("cuda")
-    exports = [f"export CUDA_HOME={home}", _prepend("PATH", f"{home}/bin")]
+    exports = [Export("CUDA_HOME", home), Export("PATH", f"{home}/bin", prepend=True)]
     if toolkit.cudnn_home:
-        exports.append(f"export CUDNN_PATH={host.layout.path('cudnn')}")
+        exports.append(Export("CUDNN_PATH", host.layout.path("cudnn")))
     return exports
 
 
 def _env_sh(host: Host, installed: Installed) -> list[File]:
     if not installed.parts:
         return []
-    layout, lines = host.layout, _exports(host, installed.default)
+    layout, exports = host.layout, _exports(host, installed.default)
     if installed.environments:
-        lines.append(_prepend("JUPYTER_PATH", layout.path("share/jupyter")))
+        exports.append(Export("JUPYTER_PATH", layout.path("share/jupyter"), prepend=True))
     if host.machine.kind == "wsl":
         # That folder holds only the driver, so it cannot shadow a wheel's libraries.
-        lines.append(_prepend("LD_LIBRARY_PATH", WSL_LIBRARIES))
-    for script in sorted(layout.component_profile(each.name) for each in installed.components):
-        lines.append(f"[ ! -e {script} ] || . {script}")
-    return [File(layout.path("env.sh"), _script(lines))]
+        exports.append(Export("LD_LIBRARY_PATH", WSL_LIBRARIES, prepend=True))
+    includes = sorted(layout.component_profile(each.name) for each in installed.components)
+    return profiles.files(host, layout.path("env.sh"), exports, includes)
 
 
 def _system_files(host: Host, installed: Installed) -> list[File | Link]:
@@ -83,9 +90,9 @@ def _system_files(host: Host, installed: Installed) -> list[File | Link]:
     if folders:
         # The linker's cache ranks below a wheel's own paths; LD_LIBRARY_PATH would rank above.
         # These come last in it, even after /usr/lib64, so that no program loses its present copy.
-        items.append(File(LINKER_FILE, _script(["/usr/lib64", *folders])))
+        items.append(File(LINKER_FILE, HEADER + "\n".join(["/usr/lib64", *folders, ""])))
     if toolkit:
-        items.append(File(PROFILE, _script(_exports(host, toolkit))))
+        items += profiles.files(host, PROFILE, _exports(host, toolkit))
     # `ssh host command`, cron and the like read no profile. They have /usr/local/bin on their
     # PATH, and get /etc/environment through PAM.
     if toolkit and _has_nvcc(toolkit):
@@ -93,26 +100,21 @@ def _system_files(host: Host, installed: Installed) -> list[File | Link]:
     return items
 
 
-def _environment_line(host: Host, installed: Installed) -> list[Action]:
-    """Add CUDA_HOME to /etc/environment, or take it out. Someone's own line stays."""
-    path, line = "/etc/environment", f"CUDA_HOME={host.layout.path('cuda')}"
-    if host.layout.system_wide and installed.default and host.cuda_home_line is None:
-        return [call("add_line", path, line, does=f"echo {line} >>{path}")]
-    if not installed.default and f"{path} {line}" in host.record.entries("line"):
-        return [call("remove_line", path, line, does=f"# take {line} out of {path}")]
-    return []
+def _shared_lines(host: Host, installed: Installed) -> list[Action]:
+    """Add or take out cudaup's line in each file of the system's. Someone's own CUDA_HOME stays."""
+    cuda_home = f"CUDA_HOME={host.layout.path('cuda')}"
+    for_zsh = ZPROFILE in host.startup_files and bool(installed.default or installed.components)
+    actions: list[Action] = []
+    for path, line, wanted, present in (
+        ("/etc/environment", cuda_home, bool(installed.default), host.cuda_home_line is not None),
+        (ZPROFILE, ZSH_LINE, for_zsh, ZSH_LINE in host.zprofile_lines),
+    ):
+        if wanted and not present:
+            actions.append(call("add_line", path, line, does=f"{sh('echo', line)} >>{path}"))
+        elif not wanted and f"{path} {line}" in host.record.entries("line"):
+            actions.append(call("remove_line", path, line, does=f"# take {line} out of {path}"))
+    return actions
 
 
 def _has_nvcc(toolkit: Toolkit) -> bool:
     return toolkit.cuda.source != "conda" or int(toolkit.name.split(".")[0]) >= 12
-
-
-def _prepend(variable: str, folder: str) -> str:
-    return (
-        f'case ":${{{variable}-}}:" in *:{folder}:*) ;; '
-        f'*) export {variable}="{folder}${{{variable}:+:${variable}}}" ;; esac'
-    )
-
-
-def _script(lines: list[str]) -> str:
-    return HEADER + "".join(f"{line}\n" for line in lines)

@@ -75,7 +75,9 @@ def _how_to_use(job: Job) -> Iterator[str]:
     for each in host.installed.environments:
         yield f"For {each.name}, run {host.layout.environment(each.name)}/{each.program}"
     if host.installed.default:
-        how = "open a new shell" if host.layout.system_wide else f"source {host.prefix}/env.sh"
+        how = f"source {host.prefix}/env.sh (or env.fish, env.csh)"
+        if host.layout.system_wide:
+            how = "open a new shell"
         yield f"For CUDA_HOME and the toolkit, {how}"
 
 

@@ -56,7 +56,7 @@ def deactivate(host: Host, name: str) -> Step:
     actions: list[Action] = [
         *([_stop(f"cudaup-{name}")] if paths.unit in host.files else []),
         *([command("rm", "-f", *hooks)] if hooks else []),
-        *map(Release, (*engine, *paths)),
+        *map(Release, (*engine, *paths.all(host.layout))),
     ]
     if host.layout.system_wide:
         actions += [call("reload_units", does="systemctl daemon-reload"), command("ldconfig")]

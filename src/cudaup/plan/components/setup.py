@@ -4,15 +4,17 @@ import json
 from typing import NamedTuple
 
 from cudaup.model.layout import Layout
+from cudaup.plan import profiles
 from cudaup.plan.actions import HEADER, Action, File, Link, Release, call, command, sh
 from cudaup.plan.components.placed import PlacedComponent, linker_file
+from cudaup.plan.profiles import Export
 from cudaup.plan.steps import Step
 
 UNITS = "/etc/systemd/system"
 
 
 class Paths(NamedTuple):
-    """All that a component's set-up may write."""
+    """What a component's set-up may write."""
 
     home: str
     profile: str
@@ -20,6 +22,10 @@ class Paths(NamedTuple):
     unit: str
     wanted: str
     manifest: str
+
+    def all(self, layout: Layout) -> list[str]:
+        """List them with the profile's forms for other shells."""
+        return list(dict.fromkeys([*profiles.paths(layout, self.profile), *self]))
 
 
 def paths(layout: Layout, name: str) -> Paths:
@@ -41,11 +47,12 @@ def step(placed: PlacedComponent) -> Step:
     runs = bool(placed.recipe.service) and _in_use(placed) and host.machine.kind != "container"
 
     items: list[File | Link] = [] if placed.packaged else [Link(at.home, placed.folder)]
-    items += [File(at.profile, _lines(exports))] if exports else []
+    items += profiles.files(host, at.profile, exports) if exports else []
     items += [File(at.linker, _lines(folders))] if folders else []
     items += [File(at.unit, _unit(placed)), Link(at.wanted, at.unit)] if runs else []
     manifest = File(at.manifest, _manifest(placed, at.profile if exports else None))
-    stale = set(at) & {*host.files, *host.links} - {item.path for item in (*items, manifest)}
+    stale = set(at.all(host.layout)) & {*host.files, *host.links}
+    stale -= {item.path for item in (*items, manifest)}
     name = f"Set up {placed.component.title}" + (f" as the service {service}" if runs else "")
     is_set_up = not stale and all(item.is_on(host) for item in items) and at.manifest in host.files
     if is_set_up and step_id not in host.unfinished:  # No reason to restart a service.
@@ -69,15 +76,14 @@ def _in_use(placed: PlacedComponent) -> bool:
     return placed.context.layout.system_wide and placed.component.active
 
 
-def _exports(placed: PlacedComponent) -> list[str]:
+def _exports(placed: PlacedComponent) -> list[Export]:
     values = {name: placed.fill(value) for name, value in placed.recipe.exports.items()}
     if placed.recipe.variable and not placed.packaged:
         values[placed.recipe.variable] = placed.home
+    folders = values.pop("PATH").split(":") if "PATH" in values else []
     return [
-        f'case ":$PATH:" in *:{value}:*) ;; *) export PATH="{value}:$PATH" ;; esac'
-        if name == "PATH"
-        else f"export {name}={value}"
-        for name, value in values.items()
+        *(Export("PATH", folder, prepend=True) for folder in reversed(folders)),
+        *(Export(name, value) for name, value in values.items()),
     ]
 
 

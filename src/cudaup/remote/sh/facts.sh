@@ -113,6 +113,8 @@ software() {
     # Where only root may read Docker's settings, the record has to do.
     cat /etc/docker/daemon.json 2>&1 | grep -qE '"nvidia"|denied' && say program docker-runtime
     grep '^CUDA_HOME=' /etc/environment | each environment
+    ls -d /etc/zsh/zprofile /etc/fish /etc/csh/login.d /etc/csh.login | each startup
+    grep cudaup /etc/zsh/zprofile | each zprofile
 }
 
 # A prefix that is reached under another spelling goes by the one that it was installed under.

@@ -35,6 +35,7 @@ int main() {
 """
 SUM = f"sum {sum(i * i for i in range(64))}"
 LOGIN_PATH = "/usr/local/bin:/usr/bin:/bin"
+SHELLS = ("sh", "bash", "dash", "ksh", "mksh", "zsh", "fish", "csh", "tcsh")
 
 
 def library_folders(home: str) -> List[str]:
@@ -123,12 +124,27 @@ def shell(session: Session, home: str) -> Result:
         user = pwd.getpwuid(os.getuid())
     except KeyError:
         return skipped("this user has no login")
-    program = user.pw_shell if user.pw_shell.endswith("sh") else "/bin/sh"
-    env = {"HOME": user.pw_dir, "USER": user.pw_name, "PATH": LOGIN_PATH, "TERM": "dumb"}
-    login = Child([program, "-l"], env, "echo; exec env\n").finish(session.deadline(BRIEF))
-    if login.status != 0:
-        return login.failure(f"{program} -l", session.deadline(BRIEF))
-    return judge_shell(dict(re.findall(r"^(\w+)=(.*)$", login.output, re.MULTILINE)), home)
+    program = user.pw_shell if os.path.basename(user.pw_shell) in SHELLS else "/bin/sh"
+    env = {"USER": user.pw_name, "SHELL": program, "PATH": LOGIN_PATH, "TERM": "dumb"}
+    env.update(pam_environment(_head("/etc/environment")))
+
+    def log_in(folder: str) -> Result:
+        login = Child([program, "-l"], dict(env, HOME=folder), "echo; exec env\n")
+        if login.finish(session.deadline(BRIEF)).status != 0:
+            return login.failure(f"{program} -l", session.deadline(BRIEF))
+        return judge_shell(dict(re.findall(r"^(\w+)=(.*)$", login.output, re.MULTILINE)), home)
+
+    result = log_in(user.pw_dir)
+    # A user may choose another toolkit. That is no fault of the host's.
+    if result.status == FAILED and not result.cause and log_in(session.scratch).status == PASSED:
+        return Result(PASSED, f"logins get the toolkit; by this user's own files, {result.detail}")
+    return result
+
+
+def pam_environment(text: str) -> Dict[str, str]:
+    """Read /etc/environment as pam_env does for every login: it expands nothing."""
+    lines = re.findall(r"^[ \t]*(?:export )?(\w+)=([^#\n]*)", text, re.MULTILINE)
+    return {name: value.strip().strip("\"'") for name, value in lines}
 
 
 def judge_shell(env: Dict[str, str], home: str) -> Result:
@@ -142,9 +158,23 @@ def judge_shell(env: Dict[str, str], home: str) -> Result:
     wanted, found = os.path.join(home, "bin/nvcc"), shutil.which("nvcc", path=env.get("PATH", ""))
     if not os.path.exists(wanted):
         return Result(PASSED, "a new shell has CUDA_HOME")
-    if not found or real(found) != real(wanted):
+    if not found or real(wanted) not in (real(found), real(_wrapped(found))):
         return Result(FAILED, f"a new shell's nvcc is {found or 'not on PATH'}, not {wanted}")
     return Result(PASSED, "a new shell has nvcc and CUDA_HOME")
+
+
+def _wrapped(program: str) -> str:
+    """The program that a wrapper such as /usr/local/bin/nvcc runs, or else the same."""
+    target = re.match(r'#!/bin/sh\nexec (\S+) "\$@"\n', _head(program))
+    return target.group(1) if target else program
+
+
+def _head(path: str) -> str:
+    try:
+        with open(path, errors="surrogateescape") as file:
+            return file.read(1 << 16)
+    except OSError:
+        return ""
 
 
 def library_path(env: Dict[str, str]) -> List[str]:
