@@ -1,9 +1,11 @@
-"""Seeded damage to settings, lock files and catalog files ends in a message, never a traceback."""
+"""Seeded damage to anything that cudaup parses ends in a message, never in a traceback."""
 
 import copy
 import json
+import os
 import random
 from contextlib import suppress
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -11,16 +13,20 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from cudaup import plan, settings
+from cudaup import facts, plan, settings
 from cudaup.catalog import Catalog, files, formats, read
 from cudaup.errors import BadInput, CudaupError
 from cudaup.facts.bare import bare_host
 from cudaup.facts.describe import describe
+from cudaup.model.task import Clean, Remove
+from cudaup.plan import target
 from cudaup.report import catalog as report
+from cudaup.report.plan import as_json, plan_lines
 
 CATALOG = Catalog(read)
 LOCK = Path(__file__).with_name("lock") / "format-1.lock"
-ROUNDS = 30
+RECORDED = sorted(Path(__file__).with_name("facts").glob("recorded/*.txt"))
+ROUNDS = int(os.environ.get("CUDAUP_FUZZ_ROUNDS", "30"))
 JUNK = [0, -1, 7, 10**30, 2.5, True, "", " ", "x", "1", "99.9", "1-", "9-1", "{x}", "{", "(", "\0"]
 JUNK += ["é", "a b", [], [1], ["x"], [[]], [{}], {}, {"x": 1}, {"1": "1"}, {"1": {}}]
 REQUESTS = [
@@ -31,14 +37,19 @@ REQUESTS = [
 ]
 
 
+def places(parent, depth=0):
+    """Yield the container, key and depth of every value in a document."""
+    for key in parent if isinstance(parent, dict) else range(len(parent)):
+        yield parent, key, depth
+        if isinstance(parent[key], dict | list):
+            yield from places(parent[key], depth + 1)
+
+
 def damaged(document, chance):
-    """Copy a document with one value, somewhere, replaced, deleted or moved to another key."""
-    parent = root = copy.deepcopy(document)
-    while True:
-        key = chance.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
-        if not (parent[key] and isinstance(parent[key], dict | list)) or chance.random() < 0.15:
-            break
-        parent = parent[key]
+    """Copy a document with one value, at any depth, replaced, deleted or moved to another key."""
+    everywhere = list(places(root := copy.deepcopy(document)))
+    depth = chance.choice(sorted({depth for _, _, depth in everywhere}))
+    parent, key, _ = chance.choice([each for each in everywhere if each[2] == depth])
     action = chance.random()
     if action < 0.6:
         parent[key] = chance.choice(JUNK)
@@ -57,11 +68,11 @@ def toml(value):
     return json.dumps(value, default=str)
 
 
-def plans(catalog, os, data, instance=None):
+def plans(catalog, distro, data, instance=None):
     """Tell whether a request gets as far as a plan. Anything but a CudaupError escapes."""
     with suppress(CudaupError):
         gpu = None if instance else catalog.gpu("T4")
-        machine = describe(catalog, os=os, gpu=gpu, instance=instance)
+        machine = describe(catalog, os=distro, gpu=gpu, instance=instance)
         request = settings.parse(data, catalog)
         return bool(plan.install(request, bare_host(machine, request.prefix, catalog), catalog))
     return False
@@ -111,6 +122,64 @@ def test_a_damaged_lock(tmp_path):
         (path := tmp_path / str(number)).write_bytes(edited if number % 4 else flipped)
         outcomes.add(plans(CATALOG, "debian-12", {"cuda_lock": path}))
     assert outcomes == {True, False}
+
+
+def damaged_line(line, chance):
+    if "{" in line and line.endswith("}"):
+        start = line.index("{")
+        return line[:start] + json.dumps(damaged(json.loads(line[start:]), chance))
+    words = line.split(" ")
+    words[chance.randrange(len(words))] = str(chance.choice(JUNK))
+    return chance.choice(["", line[: chance.randrange(len(line) + 1)], " ".join(words)])
+
+
+def every_plan(host):
+    """Make and print each kind of plan. Anything but a CudaupError escapes."""
+    request = settings.parse({"torch": "2.7", "cuda_gpu": "T4"}, CATALOG)
+    for make in (
+        lambda: plan.install(request, host, CATALOG),
+        lambda: plan.install(settings.Request(), host, CATALOG),
+        lambda: plan.rollback(plan.choose_run([host], None), request, host, CATALOG),
+        lambda: plan.remove(Remove(), host, CATALOG),
+        lambda: plan.remove(Remove(environments=("torch",)), host, CATALOG),
+        lambda: plan.clean(Clean(older_than=1), host, datetime(2030, 1, 1, tzinfo=timezone.utc)),
+    ):
+        with suppress(CudaupError):
+            made = make()
+            assert plan_lines(made, commands=True) and json.dumps(as_json(made))
+    target.target_for(host, request, host.installed)
+    target.integrity_checks(host)
+
+
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
+def test_damaged_facts_and_state(path):
+    whole, chance, read_count = path.read_text().splitlines(), random.Random(path.stem), 0
+    # A generation or a build's contents is one line with much in it.
+    weights = [50 if line.endswith("}") else 1 for line in whole]
+    for _ in range(2 * ROUNDS):
+        lines = list(whole)
+        for at in set(chance.choices(range(len(lines)), weights, k=chance.choice([1, 1, 8]))):
+            lines[at] = damaged_line(lines[at], chance)
+        with suppress(CudaupError):
+            host = facts.parse("\n".join(lines), CATALOG)
+            read_count += 1
+            every_plan(host)
+    assert read_count > ROUNDS / 4
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("name", "x"), ("version", "x"), ("python", "x"), ("frameworks", [])],
+)
+def test_a_generation_with_a_wrong_value_is_refused(key, value):
+    lines = RECORDED[-1].read_text().splitlines()
+    at = max(number for number, line in enumerate(lines) if line.startswith("generation "))
+    generation = json.loads(lines[at].removeprefix("generation "))
+    [environment] = generation["after"]["environments"]
+    (environment if key == "frameworks" else environment["frameworks"][0])[key] = value
+    lines[at] = f"generation {json.dumps(generation)}"
+    with pytest.raises(CudaupError, match="a generation in /opt/cudaup"):
+        facts.parse("\n".join(lines), CATALOG)
 
 
 WORDS = [

@@ -7,10 +7,11 @@ from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 from cudaup.errors import BadInput, CudaupError
-from cudaup.facts.lines import NAME, PATH, Facts
+from cudaup.facts.lines import NAME, NUMBER, PATH, Facts
 from cudaup.model.generation import FORMAT, Generation
 from cudaup.model.host import Build, Contents
 from cudaup.model.layout import Layout
+from cudaup.schema import validate
 
 Value = TypeVar("Value")
 
@@ -45,12 +46,14 @@ def generations(facts: Facts, key: str, layout: Layout) -> tuple[Generation, ...
         pattern = PATH if field in _PATHS else NAME if field in _NAMES else None
         if pattern and not re.fullmatch(pattern, text):
             raise CudaupError(f"The {field} {text[:80]!r} of {where} is not one that cudaup wrote.")
+    for installed in (side for each in found for side in (each.before, each.after)):
+        toolkits = all(re.fullmatch(NUMBER, each.name) for each in installed.toolkits)
+        if not (toolkits and all(each.title for each in installed.environments)):
+            raise CudaupError(f"The parts of {where} are not ones that cudaup wrote.")
     return tuple(sorted(found, key=lambda generation: generation.number))
 
 
 def _read(kind: type[Value], text: str, where: str) -> Value:
-    from cudaup.schema import validate  # A host with no state has no need of pydantic.
-
     try:
         document = json.loads(text)
         if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:

@@ -1,10 +1,15 @@
 """The resolver's answer: what a machine should end up with, and why."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from packaging.version import Version
 
 from cudaup.model.machine import Gpu, Module
+from cudaup.model.notation import VersionText
 from cudaup.model.recipe import Recipe
+from cudaup.model.request import FRAMEWORKS
+from cudaup.schema import Check
 
 Source = Literal["nvidia", "archive", "conda", "wheels", "host"]
 """NVIDIA's packages, its archives, conda-forge, the frameworks' wheels, or already on the host."""
@@ -47,9 +52,9 @@ class Library:
 class Framework:
     """One framework, and all that its own environment needs."""
 
-    name: str
-    version: str
-    python: str | None
+    name: Annotated[str, Check(FRAMEWORKS.__contains__, "a framework")]
+    version: Annotated[str, Check(Version, "a version")]
+    python: VersionText | None
     """Major and minor; None for Julia."""
     cuda: str
     cudnn: str | None

@@ -6,7 +6,7 @@ from functools import cache
 from packaging.specifiers import SpecifierSet
 
 from cudaup.catalog import Catalog
-from cudaup.errors import Conflict, Reason
+from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import Part, Toolkit, label, named
 from cudaup.model.machine import Machine
@@ -104,6 +104,8 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
             prefix=host.prefix,
         )
         raise Conflict(reason)
+    if not (asked.prefix or host.layout.system_wide):
+        raise CudaupError(f"The host's facts are of {host.prefix}, which was not asked for.")
     installed, entry = host.installed, None
     request = remembered.with_gpu(asked, installed, catalog)
     if request.lock:
