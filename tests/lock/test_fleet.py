@@ -106,8 +106,8 @@ def test_a_lock_with_archives_and_components_converges(stage, mirror, tmp_path, 
     on = stage(distro=distro, gpus=["20b0"])
     archives = Archives(mirror, tmp_path)
     archives.cuda("12.8.1"), archives.cudnn("9.10.2.21", "12")
-    wishes = "--driver 580 --cuda 12.8 --cudnn 9.10 --source archive --components nsight"
-    locked = lock(on, tmp_path / "cudaup.lock", *wishes.split())
+    flags = "--driver 580 --cuda 12.8 --cudnn 9.10 --source archive --components nsight"
+    locked = lock(on, tmp_path / "cudaup.lock", *flags.split())
     [entry] = json.loads(locked[1].read_text())["hosts"]
     assert {"packages driver", "archives toolkit", "packages nsight"} <= entry["pins"].keys()
 

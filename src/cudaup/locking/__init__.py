@@ -18,8 +18,10 @@ from cudaup.plan.managers import manager_for
 
 def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     kind, host = locked.kind_of(request, host, catalog), locked.without_own_software(host)
-    if request.toolkits:
-        reason = Reason("not-lockable", "A lock file holds one toolkit. Leave cuda_toolkits out.")
+    if keys := locked.unlockable(request):
+        reason = Reason(
+            "not-lockable", "A lock file cannot hold {keys}. Leave that out.", keys=keys
+        )
         raise Conflict(reason)
     host = replace(host, generations=(), pending=None, builds={})
     stack = solve(request, host.machine, catalog)

@@ -16,9 +16,9 @@ from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext
 from cudaup.plan.steps import Step
 
-_COMPARED = {"cuda", "cudnn", "cuda_python", "cuda_components"}
-_COMPARED |= {"cuda_driver", "cuda_module", "cuda_driver_source", "cuda_source"}
-"""The settings that a lock can meet with a narrower value. Any other has to be the same."""
+_HELD = {"cuda", "cudnn", "cuda_python", "cuda_components"}
+_HELD |= {"cuda_driver", "cuda_module", "cuda_driver_source", "cuda_source"}
+"""The settings that a lock holds, besides the frameworks."""
 
 
 def kind_of(request: Request, host: Host, catalog: Catalog) -> str:
@@ -106,12 +106,17 @@ def _disagreement(asked: Request, locked: Request) -> str | None:
     for name in asked.components:
         if name not in locked.components:
             return name
-    for key, setting in settings.SETTINGS.items():
-        if setting.locked and key not in (*FRAMEWORKS, *_COMPARED, "cuda_lock"):
-            values = [getattr(each, setting.field) for each in (locked, Request())]
-            if getattr(asked, setting.field) not in values:
-                return f"this {key}"
-    return None
+    return next(iter(unlockable(asked)), None)
+
+
+def unlockable(request: Request) -> list[str]:
+    """List the settings given that say what to install, and that a lock has no place for."""
+    return [
+        key
+        for key, setting in settings.SETTINGS.items()
+        if setting.locked and key not in (*FRAMEWORKS, *_HELD, "cuda_lock")
+        if getattr(request, setting.field) != getattr(Request(), setting.field)
+    ]
 
 
 def enforce(context: PlanContext, step: Step) -> Step:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from cudaup.errors import Conflict, Reason
 from cudaup.model.installed import Toolkit, named
 from cudaup.model.machine import Detected, Driver
 from cudaup.model.request import Constraint, Request
@@ -36,11 +35,6 @@ def further(context: PlanContext, release: Constraint) -> tuple[Toolkit, list[St
     for each in host.installed.toolkits:
         if release.allows(each.name) and not integrity.of_part(host, each):
             return each, []
-    if request.lock:
-        reason = Reason(
-            "not-lockable", "A lock file holds one toolkit. Install the others in a run without it."
-        )
-        raise Conflict(reason)
     machine = host.machine
     if stack.driver.action == "install":
         [branch] = (each for each in context.catalog.branches if each.number == stack.driver.branch)
