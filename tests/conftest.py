@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 from lab import Lab, Mirror, obstacle
+from local import Prefix
 from stage import Stage
 
 # Not the catalog of whoever runs the tests. Some test modules read it on import.
@@ -47,6 +48,12 @@ def module_lab():
 def stage(lab, mirror, tmp_path):
     """Starts a host whose GPU answers, with the stand-in mirror and wheels."""
     return partial(Stage.of, lab, mirror, tmp_path)
+
+
+@pytest.fixture
+def prefix(tmp_path, monkeypatch):
+    """A prefix on this machine, with stand-in wheels."""
+    return Prefix(tmp_path, monkeypatch)
 
 
 @pytest.fixture

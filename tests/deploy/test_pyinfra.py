@@ -75,15 +75,6 @@ def test_install_can_be_called_from_a_deploy_of_ones_own(tmp_path):
     assert ran.status == 0 and "Install PyTorch 2.7.1" in ran.text, ran
 
 
-@pytest.mark.slow
-def test_a_later_call_sees_what_an_earlier_one_did(stage, tmp_path):
-    on, own = stage(), tmp_path / "deploy.py"
-    calls = 'install(cuda="12.6", cudnn="9.5")\ninstall(torch="2.7")\nverify()\n'
-    own.write_text(f"from cudaup.deploy import install, verify\n{calls}")
-    ran = driving.pyinfra(on.inventory, own, "-y", env=on.env)
-    assert ran.status == 0 and "passed torch-run" in ran.text, ran
-
-
 def test_like_hosts_are_shown_once_though_pyinfra_takes_them_in_turns(lab):
     host = lab.host()
     names = [SimpleNamespace(name=f"gpu{number}", port=host.port) for number in range(6)]

@@ -2,7 +2,7 @@
 
 import pytest
 from lab import Mirror
-from stage import Stage, difference
+from stage import SETTINGS, Stage, changes, difference
 
 REQUEST = ("--torch", "2.7", "--driver", "570")
 STATE = "/opt/cudaup/.cudaup"
@@ -11,11 +11,12 @@ STATE = "/opt/cudaup/.cudaup"
 HALF_WAY = {
     "driver": "*nvidia-dkms*half-configured*",
     "load": "modprobe nvidia-uvm",
-    "toolkit": "*cuda-nvcc*half-installed*",
+    "cuda-12.6": "*cuda-nvcc*half-installed*",
     "cudnn": "*libcudnn9-dev*unpacked*",
-    "torch": "mv *torch*/.installed",
-    "publish-torch": "mv */kernel.json",
+    "build-torch": "mv *torch*/.manifest",
     "shell": "mv */profile.d/cudaup.sh",
+    "activate-torch": "mv */kernel.json",
+    "commit": "mv */generations/1.json",
 }
 
 # Every process of the deploy is in sudo's session, and dies with no chance to clean up.
@@ -59,11 +60,13 @@ def mirror():
 def outcome(on, before):
     """Bytecode and uv's notes hold times; the record's lines have no order."""
     changed = difference(before, on.host.snapshot(("/boot", "/etc", "/opt", "/usr")))
-    varies = (".pyc", "/RECORD", "/uv_cache.json", "/record", "/last-run", "/former/paths")
+    varies = (".pyc", "/RECORD", "/uv_cache.json", "/.manifest", "/record", "/last-run", "/paths")
+    varies += (".log", "/1.json")
+    [generation] = on.succeeds("history")["generations"]
     record = (on.host.root / STATE[1:] / "record").read_text().splitlines()
     files = {path: entry for path, entry in changed.items() if not path.endswith(varies)}
     automatic = on.host.run("apt-mark showauto").stdout
-    return files, sorted(record), on.host.packages(), automatic, on.loaded
+    return files, sorted(record), on.host.packages(), automatic, on.loaded, generation["changes"]
 
 
 def trapped(on):
@@ -76,7 +79,7 @@ def trapped(on):
 def clean(module_lab, mirror, tmp_path_factory):
     on = Stage.of(module_lab, mirror, tmp_path_factory.mktemp("catalog"))
     before = trapped(on)
-    assert len(on.succeeds("apply", *REQUEST)["steps"]) == len(HALF_WAY)
+    assert len(on.succeeds("apply", *REQUEST)["steps"]) == len(HALF_WAY) - 1
     return outcome(on, before)
 
 
@@ -106,3 +109,40 @@ def test_what_someone_installs_after_a_kill_is_not_taken_for_ours(stage):
     on.succeeds("apply", *REQUEST)
     record = on.host.run(f"cat {STATE}/record").stdout
     assert "package libcudnn9-cuda-12" in record and "cutensor" not in record
+
+
+# Where a rollback of the driver, and then a removal, is killed.
+GOING_BACK = {
+    "before": ("before driver", "before delete"),
+    "early": ("*nvidia-dkms*half-installed*", "*cuda-nvcc*half-installed*"),
+    "late": ("*nvidia-dkms*half-configured*", "*nvidia-dkms*half-installed*"),
+    "loading": ("modprobe nvidia-uvm", "after remove"),
+    "after": ("after driver", "mv */.cudaup/record"),
+    "unrecorded": ("before commit", "mv */etc/environment"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("power_cut", [False, True], ids=["kill", "power cut"])
+@pytest.mark.parametrize("when", GOING_BACK)
+def test_a_killed_rollback_or_removal_is_finished_by_the_next(stage, when, power_cut):
+    on = stage()
+    trapped(on)
+    bare = on.host.snapshot(SETTINGS), on.host.packages()
+    on.succeeds("apply", *REQUEST)
+    installed = on.host.packages()
+    on.succeeds("apply", "--driver", "595")
+
+    def killed_and_finished(command, trip):
+        on.host.put("/srv/trip", trip)
+        assert on.cudaup(command).status == 1
+        assert not (on.host.root / "srv/trip").exists(), "the trap was never reached"
+        if power_cut:
+            on.host.reboot(power_cut=True)
+        on.succeeds(command)
+
+    killed_and_finished("rollback", GOING_BACK[when][0])
+    assert (on.host.packages(), on.loaded) == (installed, "570.211.01")
+    assert on.steps() == [] and len(on.succeeds("history")["generations"]) == 3
+    killed_and_finished("remove", GOING_BACK[when][1])
+    assert (changes(bare[0], on.host.snapshot(SETTINGS)), on.host.packages()) == ([], bare[1])

@@ -1,29 +1,39 @@
 """Tiny wheels under real names, for tests of how environments are built and replaced."""
 
+import base64
+import hashlib
 import zipfile
 from pathlib import Path
 
 TORCH = Path(__file__).with_name("torch.py.in").read_text()
 
 
-def wheel(folder, name, version, source=""):
+def wheel(folder, name, version, source="", *, requires=(), files=None, hashed=False):
     path = Path(folder, f"{name}-{version}-py3-none-any.whl")
     path.parent.mkdir(parents=True, exist_ok=True)
     info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
     files = {
         f"{name}/__init__.py": source,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        **(files or {}),
     }
-    files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+    rows = [f"{file},{_fields(text) if hashed else ','}\n" for file, text in files.items()]
+    files[f"{info}/RECORD"] = "".join([*rows, f"{info}/RECORD,,\n"])
     with zipfile.ZipFile(path, "w") as archive:
         for file, text in files.items():
             archive.writestr(zipfile.ZipInfo(file), text)
     return path
 
 
-def torch(folder, version, source=TORCH):
-    return wheel(folder, "torch", version, source.replace("@VERSION@", version))
+def _fields(text):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=")
+    return f"sha256={digest.decode()},{len(text.encode())}"
+
+
+def torch(folder, version, source=TORCH, **options):
+    return wheel(folder, "torch", version, source.replace("@VERSION@", version), **options)
 
 
 def index(folder, *torch_versions):

@@ -23,6 +23,10 @@ from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 MARKERS = (".manifest", ".installed", ".complete", ".deleting")
 GENERATED = re.compile(r"(^|/)(__pycache__/[^/]*\.(pyc|nbi|nbc)|\.?_cudaup[^/]*)$|^\.lock$")
+VENV = re.compile(
+    r"pyvenv\.cfg|lib64|\.gitignore|CACHEDIR\.TAG|bin/(python[\d.]*|(de)?activate[._\w]*|pydoc\.bat)"
+    r"|lib/[^/]+/site-packages/_virtualenv\.(py|pth)"
+)
 LIBRARY = re.compile(r"\.so(\.\d+)*$")
 MAX_NAMED = 20
 SEARCH_SECONDS, SEARCH_DEPTH = 10, 5
@@ -158,7 +162,8 @@ class Build:
             return self.manifest.get(path) == now.st_size and not edited
         # Release 0.1 wrote no manifest. Copying a file in sets its ctime, whatever the options.
         marker = self.files.get(".complete") or self.files.get(".deleting")
-        return bool(marker and now.st_ctime <= marker.st_mtime)
+        is_older = marker and now.st_ctime <= marker.st_mtime
+        return bool(is_older or (self.built_with and VENV.fullmatch(path)))
 
     def _is_as_recorded(self, path: str, entry: Recorded) -> bool:
         now, (algorithm, _, digest) = self.files[path], entry.digest.partition("=")

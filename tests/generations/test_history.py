@@ -1,0 +1,119 @@
+"""What is installed is remembered, and each run can be undone."""
+
+import shutil
+
+import pytest
+from local import BROKEN
+from standin import wheels
+
+from cudaup.model.task import Apply, Clean, Remove, Rollback
+from cudaup.plan import environment
+from cudaup.report import history, plan
+from cudaup.report.result import reclaimable
+
+
+def test_rollbacks_go_further_back_and_can_themselves_be_undone(prefix):
+    for release in ("2.6.0+cu124", "2.7.0", "2.7.1"):
+        prefix.apply(release)
+    shown = " ".join(plan.plan_lines(prefix.job(Rollback()).plan))
+    assert "PyTorch 2.7.1 (cu126" in shown and "-> PyTorch 2.7.0" in shown
+
+    prefix.do(Rollback())
+    second = prefix.do(Rollback())
+    assert prefix.release() == "2.6.0" and second.report.ok
+    prefix.do(Rollback(second.session.run.id[:6]))
+    assert prefix.release() == "2.7.0"
+    prefix.do(Rollback())
+    assert prefix.release() == "2.6.0"
+    prefix.do(Rollback())
+    assert prefix.release() is None and len(prefix.builds) == 3
+    assert "no run left" in str(prefix.attempt(Rollback()).error)
+
+    lines = "\n".join(history.fleet([prefix.job(None)]))
+    assert len(prefix.host.generations) == 8 and lines.count("rolled back") == 4
+
+
+def test_a_failed_upgrade_makes_no_generation_and_keeps_the_way_back(prefix):
+    prefix.apply("2.6.0+cu124")
+    prefix.apply("2.7.1")
+    wheels.torch(prefix.index, "2.7.0", BROKEN)
+    assert "stays in use" in str(prefix.attempt(Apply(), torch="2.7.0").error)
+    assert prefix.release() == "2.7.1" and len(prefix.host.generations) == 2
+    prefix.do(Rollback())
+    assert prefix.release() == "2.6.0"
+
+    # The broken build is not taken for done once the index has been put right.
+    wheels.torch(prefix.index, "2.7.0")
+    prefix.apply("2.7.0")
+    assert prefix.release() == "2.7.0"
+
+
+def test_named_environments_stand_side_by_side_and_go_one_at_a_time(prefix):
+    prefix.apply("2.6.0+cu124", cuda_env="old")
+    new = prefix.apply("2.7.1", cuda_env="new")
+    assert [c.name for c in new.report.checks if c.status == "passed"] == ["torch@new"]
+    assert (prefix.release("old"), prefix.release("new")) == ("2.6.0", "2.7.1")
+    assert prefix.steps() == [] and prefix.verifies()  # With neither the GPU nor torch named again.
+
+    assert "It has environment old, environment new" in str(prefix.attempt(Remove(("x",))).error)
+    prefix.do(Remove(("old",)))
+    assert (prefix.release("old"), prefix.release("new")) == (None, "2.7.1")
+    assert [path.name for path in prefix.path.glob("share/jupyter/kernels/*")] == ["cudaup-new"]
+    assert len(prefix.builds) == 1
+
+    # Its build is gone, so undoing the removal makes it again.
+    assert prefix.do(Rollback()).plan.download_mb > 0
+    assert prefix.release("old") == "2.6.0"
+
+
+def test_another_build_of_the_same_release_is_kept_unless_one_is_named(prefix):
+    wheels.torch(prefix.index, "2.7.1+cu118")
+    prefix.apply("2.7.1")
+    assert prefix.steps(torch="2.7") == []
+    assert prefix.steps(torch="2.7", cuda="11.8")[0].startswith("Install PyTorch")
+
+
+def test_clean_frees_what_apply_said_and_keeps_what_is_asked(prefix):
+    for release in ("2.6.0+cu124", "2.7.0"):
+        prefix.apply(release)
+    promised = reclaimable(prefix.apply("2.7.1"))
+    assert len(prefix.builds) == 3
+    assert not prefix.job(Clean(older_than=1)).plan.steps
+
+    freed = prefix.do(Clean(keep=1)).plan.frees
+    assert prefix.job(Rollback()).plan.download_mb == 0 and len(prefix.builds) == 2
+    assert freed + prefix.do(Clean()).plan.frees == promised > 0
+    assert len(prefix.builds) == len(prefix.host.generations) == 1
+    assert prefix.verifies() and not prefix.job(Clean()).plan.steps
+
+
+@pytest.mark.parametrize("first", ["link", "real"])
+def test_one_prefix_under_two_spellings_is_one_prefix(prefix, first):
+    prefix.path.mkdir()
+    (prefix.home / "link").symlink_to(prefix.path)
+    spellings = [str(prefix.home / "link"), str(prefix.path)]
+    one, other = spellings if first == "link" else reversed(spellings)
+    prefix.apply("2.6.0+cu124", cuda_prefix=one)
+    prefix.apply("2.7.1", cuda_prefix=other)
+    assert prefix.steps(cuda_prefix=one) == []
+    prefix.do(Rollback(), cuda_prefix=other)
+    prefix.do(Clean(), cuda_prefix=other)
+    assert prefix.release() == "2.6.0"
+    prefix.do(Remove(), cuda_prefix=other)
+    assert not list(prefix.path.iterdir())
+
+
+def test_a_copy_of_a_prefix_is_not_taken_for_the_original(prefix):
+    prefix.apply("2.7.1")
+    shutil.copytree(prefix.path, prefix.home / "copy", symlinks=True)
+    error = prefix.attempt(Remove(), cuda_prefix=str(prefix.home / "copy")).error
+    assert "moved or copied" in str(error) and prefix.release() == "2.7.1"
+
+
+def test_a_change_to_cudaups_own_hook_rebuilds_nothing(prefix, monkeypatch):
+    prefix.apply("2.7.1")
+    builds, text = prefix.builds, environment.source("py/hook.py") + "# One more comment.\n"
+    monkeypatch.setattr(environment, "source", lambda _: text)
+    assert prefix.apply("2.7.1").plan.download_mb == 0
+    assert prefix.builds == builds and (prefix.site() / "_cudaup.py").read_text() == text
+    assert len(prefix.host.generations) == 1

@@ -1,0 +1,161 @@
+"""A prefix on this machine, driven through the runner with real sh and uv: no root, no network."""
+
+import base64
+import gzip
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import uv
+from standin import wheels
+
+from cudaup import catalog, settings
+from cudaup.errors import CudaupError
+from cudaup.model.task import Apply, Rollback, Verify
+from cudaup.runner import Job, Rollout, Session, converge, micromamba, new_run, rollback_of
+
+RELEASES = ("2.6.0+cu124", "2.7.0", "2.7.1")
+BROKEN = "raise ImportError('libcudnn.so.9: cannot open shared object file')"
+# In the place of conda-forge, which here is only ever asked for uv.
+MICROMAMBA = f"""#!/bin/sh
+while [ "$1" != --prefix ]; do shift; done
+mkdir -p "$2/bin" && ln -s {uv.find_uv_bin()} "$2/bin/uv"
+"""
+# cudaup replaces every file by a rename. This one kills the whole script before the Nth.
+MV = """#!/bin/sh
+if read -r left 2>/dev/null <"$0.fuse"; then
+    [ "$left" != 0 ] || { rm "$0.fuse"; kill -KILL 0; }
+    echo $((left - 1)) >"$0.fuse"
+fi
+exec /bin/mv "$@"
+"""
+
+
+def stand_in_micromamba(*_):
+    return base64.encodebytes(gzip.compress(MICROMAMBA.encode())).decode()
+
+
+class Shell:
+    """The transport: this machine's sh, in a session of its own."""
+
+    name = "here"
+
+    def __init__(self, env):
+        self.env = env
+
+    def open(self):
+        pass
+
+    close = abandon = open
+
+    def run(self, script, *, escalate=False, on_line=None, timeout=None):
+        done = subprocess.run(
+            ["sh"],
+            input=script,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=self.env,
+            start_new_session=True,
+        )
+        for line in done.stdout.splitlines() if on_line else ():
+            on_line(line)
+        return done.returncode == 0, done.stdout
+
+
+class Prefix:
+    def __init__(self, folder, monkeypatch):
+        self.home, self.path, self.index = folder, folder / "gpu", folder / "wheels"
+        wheels.index(self.index, *(release.partition("+")[0] for release in RELEASES))
+        self._mv = folder / "bin/mv"
+        self._mv.parent.mkdir()
+        self._mv.write_text(MV)
+        self._mv.chmod(0o755)
+        path = f"{self._mv.parent}:/usr/bin:/bin"
+        self.env = {"HOME": str(folder), "PATH": path, **wheels.use(self.index)}
+        monkeypatch.setattr(micromamba, "payload", stand_in_micromamba)
+        pythons = self.job(None).session.host.machine.pythons
+        if not any(9 <= int(each.version[2:]) <= 13 for each in pythons):
+            pytest.skip("this machine has no Python of its own from 3.9 to 3.13")
+
+    def job(self, task, **given):
+        """Planned, and not carried out."""
+        data = {"cuda_prefix": str(self.path), **given}
+        request = settings.parse(data, catalog.load(), strict=True)
+        job = Job(task, Session(Shell(self.env), request, catalog.load(), new_run()), data)
+        job.gather()
+        if isinstance(task, Rollback) and not job.error:
+            try:
+                task = rollback_of([job], task.run)
+            except CudaupError as error:
+                job.error = error
+        job.make_plan(task)
+        return job
+
+    def attempt(self, task, **given):
+        job = self.job(task, **given)
+        converge(job, Rollout())
+        return job
+
+    def do(self, task, **given):
+        job = self.attempt(task, **given)
+        assert not job.error, job.error
+        return job
+
+    def apply(self, torch, **given):
+        return self.do(Apply(), torch=torch, **{"cuda_gpu": "T4", **given})
+
+    def steps(self, **given):
+        job = self.job(Apply(), **given)
+        assert not job.error, job.error
+        return [step.name for step in job.plan.steps]
+
+    def verifies(self):
+        return not self.attempt(Verify()).error
+
+    def killed(self, renames, task, **given):
+        """Carry a task out, killed after so many renames. Returns whether it got that far."""
+        fuse = self._mv.with_suffix(".fuse")
+        fuse.write_text(f"{renames}\n")
+        self.attempt(task, **given)
+        blown = not fuse.exists()
+        fuse.unlink(missing_ok=True)
+        return blown
+
+    @property
+    def host(self):
+        return self.job(None).session.host
+
+    @property
+    def builds(self):
+        return sorted(path.name for path in self.path.glob(".cudaup/store/*"))
+
+    def site(self, name="torch"):
+        return next(self.path.glob(f"envs/{name}/lib/python3*/site-packages"))
+
+    def python(self, code, name="torch"):
+        program = self.path / f"envs/{name}/bin/python"
+        if not program.exists():
+            return None
+        done = subprocess.run([program, "-Bc", code], capture_output=True, text=True, env={})
+        return (done.stdout + done.stderr).strip()
+
+    def release(self, name="torch"):
+        return self.python("import torch; print(torch.__version__)", name)
+
+    def pip(self, *arguments, name="torch"):
+        """As the user would, with the environment's own installer."""
+        python = f"--python={self.path}/envs/{name}/bin/python"
+        command = [sys.executable, "-m", "uv", "pip", *arguments, python, "--quiet", "--no-cache"]
+        subprocess.run(command, check=True, env=self.env)
+
+    def snapshot(self):
+        """The content of each file and the target of each link, less what every run rewrites."""
+        return {
+            str(path): os.readlink(path) if path.is_symlink() else path.read_bytes()
+            for folder, folders, files in os.walk(self.path)
+            for path in (Path(folder, name) for name in (*files, *folders))
+            if (path.is_symlink() or path.is_file()) and path.suffix != ".pyc"
+        }
