@@ -188,6 +188,12 @@ class Host:
         call("cp", "-aT", content, folder)
         shutil.rmtree(content)
 
+    def mount(self, path, folder):
+        """Before the first boot, show a folder of this machine at `path`, as NFS would."""
+        target = self.root / path.lstrip("/")
+        target.mkdir(parents=True, exist_ok=True)
+        call("mount", "--bind", folder, target)
+
     def gpu_answers(self, answers=True):
         """Choose whether loading nvidia works from now on, or fails with "No such device"."""
         self.run(f"{'touch' if answers else 'rm -f'} /usr/lib/lab/gpu-answers", user="root")

@@ -66,6 +66,7 @@ class Lab:
         os_release=None,
         tools=(),
         partitions=None,
+        shared=None,
         noexec=(),
         **hardware,
     ):
@@ -92,6 +93,8 @@ class Lab:
             host.partition(path, megabytes)
         for path in noexec:
             host.partition(path, 200, "noexec")
+        for path, folder in (shared or {}).items():
+            host.mount(path, folder)
         host.start()
         return host
 
