@@ -1,6 +1,6 @@
 """`--dry` on converged hosts over real SSH, beside bare ssh and Ansible. Needs the lab.
 
-The hosts are names for one lab host, so its sshd and the survey share this machine's cores.
+The hosts are names for one lab host, so its sshd and the facts script share this machine's cores.
 
 sudo .venv/bin/python benchmarks/fleet_ssh.py
 """

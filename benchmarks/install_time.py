@@ -67,7 +67,7 @@ def by_cudaup():
         host = bare_host(lab)
         before, had = disk_mb(host), host.packages()
         start = last = time.monotonic()
-        name = "survey and plan"
+        name = "facts and plan"
         with driving.start("cudaup", "apply", lab.inventory(host), "-y", *FLAGS) as run:
             for line in run.stderr:
                 if step := re.match(r"\[host1\] (\S.*)", line):

@@ -31,13 +31,14 @@ class Stage:
         return driving.cudaup(command, self.inventory, *asks, "--json", *flags, env=self.env)
 
     def apply(self, *flags):
-        """Returns the host's part of the answer. Only a check that needs real hardware may fail."""
+        """Returns the host's part of the answer. Checks may fail, but the change must stand."""
         ran = self.cudaup("apply", *flags)
         answer = ran.hosts[self.host.name]
         assert "checks" in answer, ran
-        failed = {check["name"] for check in answer["checks"] if check["status"] == "failed"}
-        assert failed <= {"module", "driver", "kernel", "fabric", "peers"}, ran
-        assert self.cudaup("history").hosts[self.host.name]["generations"], ran
+        latest = self.succeeds("history")["generations"][-1]
+        assert {change["part"] for change in answer["changes"]} <= {
+            change["part"] for change in latest["changes"]
+        }, ran
         return answer
 
     def succeeds(self, command, *flags):

@@ -128,7 +128,7 @@ def test_other_deploys_data_is_ignored_and_a_typo_stops_the_run(prefix, deploy):
     assert deploy("cudaup.install(torch='2.7')", "--dry", **theirs).status == 0
     for typo in ("tensorflw", "cuda_drivr"):
         ran = deploy(f"files.file('{prefix.home}/x')\ncudaup.install()", "-y", **{typo: "580"})
-        assert ran.status == 1 and "Did you mean" in ran.text and not (prefix.home / "x").exists()
+        assert ran.status == 2 and "Did you mean" in ran.text and not (prefix.home / "x").exists()
 
 
 def test_remove_takes_a_part_only_where_it_is_told_to(prefix, deploy):

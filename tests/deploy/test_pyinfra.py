@@ -63,7 +63,7 @@ def test_one_host_is_installed_beside_an_unreachable_and_an_impossible_one(lab, 
 def test_a_bad_setting_stops_before_any_change(tmp_path, setting, words):
     prefix = f"cuda_prefix={tmp_path}/stack"
     ran = deploy("inventories/local.py", "-y", "--data", prefix, "--data", setting)
-    assert ran.status == 1 and words in ran.text, ran
+    assert ran.status == 2 and words in ran.text, ran
     assert not list(tmp_path.iterdir()) and not (driving.ROOT / "pwned").exists()
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from pyinfra.api import Host, State
+from pyinfra.api import Host, OperationValueError, State
 
 
 def argument(host: Host, name: str) -> Any:
@@ -19,6 +19,14 @@ def count_as_failed(host: Host, failed: bool) -> None:
     """Decide pyinfra's exit status, which `--dry` and `--no-wait` would leave at 0."""
     host = host.state.inventory.get_host(host.name)  # Not the per-greenlet proxy.
     (host.state.failed_hosts.add if failed else host.state.failed_hosts.discard)(host)
+
+
+def bad_input(message: str) -> OperationValueError:
+    """The error for a bad setting. The `pyinfra` command exits with cudaup's status for that."""
+    cli = sys.modules.get("pyinfra_cli.exceptions")
+    bases = (cli.CliError, OperationValueError) if cli else (OperationValueError,)
+    error: OperationValueError = type("BadSetting", bases, {"exit_code": 2})(message)
+    return error
 
 
 def has_queue(state: State, seen: Iterable[str]) -> bool:

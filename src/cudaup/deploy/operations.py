@@ -10,7 +10,7 @@ from typing import Any
 
 import gevent
 from pyinfra import context
-from pyinfra.api import FunctionCommand, Host, OperationValueError, State, operation
+from pyinfra.api import FunctionCommand, Host, State, operation
 from pyinfra.api.operation import OperationMeta
 
 from cudaup import catalog, settings
@@ -167,4 +167,4 @@ def _bad_input_stops_the_run() -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise OperationValueError(f"{context.host.name}: {error} No host was changed.") from None
+        raise engine.bad_input(f"{context.host.name}: {error} No host was changed.") from None

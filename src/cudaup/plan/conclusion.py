@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cudaup.model.generation import Generation
 from cudaup.model.host import Host
-from cudaup.model.installed import Environment, Installed, label
+from cudaup.model.installed import Environment, Installed
 from cudaup.plan import activation, driver
 from cudaup.plan.actions import Action, Call, call, sh
 from cudaup.plan.steps import Plan, Step
@@ -12,6 +12,7 @@ from cudaup.plan.target import check_names
 from cudaup.verification import Report
 
 _DRIVER_CHECKS = {"module", "next-boot", "driver", "kernel"}
+_TOOLKIT_CHECKS = {"cublas", "cudnn", "nvcc"}
 
 
 def condemns_driver(plan: Plan, report: Report) -> bool:
@@ -30,19 +31,22 @@ def broken(plan: Plan, report: Report) -> list[Environment]:
 
 
 def accepted(plan: Plan, report: Report) -> Installed:
-    """What is to be active. After a failure, nothing that was there has been replaced.
+    """What is to be active: all that the plan brings, or after a failure none of it.
 
-    A part that displaces nothing stays where the fault is the host's, such as a missing driver.
+    An environment is replaced only where all that it rests on passes, and a toolkit unless its own
+    checks fail. A part that displaces nothing stays, if it imports.
     """
     before, after = plan.before, plan.after or plan.before
+    failed = {check.name.removesuffix("-run").partition("@")[0] for check in report.failures}
     # Neither a shell's start-up files nor a component says anything about an environment.
-    apart = ("shell", *(each.name for each in after.components))
-    failures = [check for check in report.failures if check.name.removesuffix("-run") not in apart]
-    had = {label(part) for part in before.parts if part not in before.components}
-    replaces = any(label(p) in had and p not in before.parts for p in after.parts) or (
-        before.default_toolkit not in (None, after.default_toolkit)
-    )
-    if failures and (replaces or broken(plan, report)):
+    failed -= {"shell", *(each.name for each in after.components)}
+    replaces_environment = any(each not in after.environments for each in before.environments)
+    replaces_toolkit = before.default not in (None, after.default)
+    if (
+        broken(plan, report)
+        or (replaces_environment and failed)
+        or (replaces_toolkit and failed & _TOOLKIT_CHECKS)
+    ):
         return replace(before, components=after.components, gpu=after.gpu)
     return after
 
