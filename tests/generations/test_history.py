@@ -1,6 +1,7 @@
 """What is installed is remembered, and each run can be undone."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from local import BROKEN
@@ -10,6 +11,7 @@ from cudaup.model.task import Apply, Clean, Remove, Rollback
 from cudaup.plan import environment
 from cudaup.report import history, plan
 from cudaup.report.result import reclaimable
+from cudaup.runner import Rollout, converge
 
 
 def test_rollbacks_go_further_back_and_can_themselves_be_undone(prefix):
@@ -30,7 +32,7 @@ def test_rollbacks_go_further_back_and_can_themselves_be_undone(prefix):
     assert "no run left" in str(prefix.attempt(Rollback()).error)
 
     lines = "\n".join(history.fleet([prefix.job(None)]))
-    assert len(prefix.host.generations) == 8 and lines.count("rolled back") == 4
+    assert len(prefix.host.generations) == 8 and " ".join(lines.split()).count("rolled back") == 4
 
 
 def test_a_failed_upgrade_makes_no_generation_and_keeps_the_way_back(prefix):
@@ -55,7 +57,7 @@ def test_named_environments_stand_side_by_side_and_go_one_at_a_time(prefix):
     assert (prefix.release("old"), prefix.release("new")) == ("2.6.0", "2.7.1")
     assert prefix.steps() == [] and prefix.verifies()  # With neither the GPU nor torch named again.
 
-    assert "It has environment old, environment new" in str(prefix.attempt(Remove(("x",))).error)
+    assert "It has environment old and environment new" in str(prefix.attempt(Remove(("x",))).error)
     prefix.do(Remove(("old",)))
     assert (prefix.release("old"), prefix.release("new")) == (None, "2.7.1")
     assert [path.name for path in prefix.path.glob("share/jupyter/kernels/*")] == ["cudaup-new"]
@@ -117,3 +119,28 @@ def test_a_change_to_cudaups_own_hook_rebuilds_nothing(prefix, monkeypatch):
     assert prefix.apply("2.7.1").plan.download_mb == 0
     assert prefix.builds == builds and (prefix.site() / "_cudaup.py").read_text() == text
     assert len(prefix.host.generations) == 1
+
+
+def test_a_run_that_comes_between_a_build_and_its_activation_is_not_overwritten(prefix):
+    prefix.apply("2.6.0+cu124")
+    job = prefix.job(Apply(), torch="2.7.1")
+    verify = job.session.verify
+
+    def overtaken(target):
+        prefix.apply("2.7.0", cuda_env="other")
+        job.session.gather()
+        return verify(target)
+
+    job.session.verify = overtaken
+    converge(job, Rollout())
+    assert "Another cudaup run changed this host" in str(job.error)
+    prefix.apply("2.7.1")
+    assert (prefix.release(), prefix.release("other")) == ("2.7.1", "2.7.0")
+
+
+def test_only_the_machine_that_named_a_gpu_goes_without_one(prefix):
+    prefix.apply("2.7.1")
+    host = prefix.host
+    if not host.machine.gpus:
+        assert host.assumed_gpu.name == "Tesla T4"
+    assert replace(host, hostname="a-clone").assumed_gpu is None

@@ -1,4 +1,4 @@
-"""Each command, killed at each file that it replaces or deletes, is finished by running it again."""
+"""Each command, killed at each file that it replaces or deletes, is finished by the next run."""
 
 import itertools
 import os

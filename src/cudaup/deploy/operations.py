@@ -18,7 +18,9 @@ from cudaup.deploy import engine
 from cudaup.deploy.connection import Connection
 from cudaup.deploy.shared import SharedRun
 from cudaup.errors import BadInput, CudaupError
+from cudaup.model.layout import Layout
 from cudaup.model.task import Apply, Clean, Remove, Rollback, Task, Verify
+from cudaup.plan import Plan
 from cudaup.runner import Job, Session, converge, rollback_of
 
 
@@ -89,7 +91,7 @@ def _detect(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComman
     """Show the plan. A refusal is not final: an earlier operation may yet remove its cause."""
     with shared.planning(job):
         _prepare(job, shared, host)
-    job.approved = job.plan
+    job.approved = job.plan or Plan(Layout())  # A refusal approves of nothing.
     # It counts only if nothing is executed, as under --dry. `_if` may skip the operation.
     is_certain = not isinstance(job.task, Verify) and not engine.argument(host, "_if")
     if job.error and is_certain and not engine.argument(host, "_ignore_errors"):

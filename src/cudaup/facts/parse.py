@@ -44,6 +44,7 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
         layout=layout,
         root=facts.lines["uid"] == ["0"],
         writable="writable" in facts,
+        hostname=facts.one("hostname", f"({NAME})") or "",
         boot_id=facts.one("boot", r"([0-9a-f-]+)") or "",
         disks={
             name: Disk(int(free), mount)

@@ -7,7 +7,7 @@ from typing import Literal
 from cudaup.model.generation import Generation
 from cudaup.model.installed import Installed, InstalledDriver
 from cudaup.model.layout import Layout
-from cudaup.model.machine import Machine
+from cudaup.model.machine import Gpu, Machine
 from cudaup.model.record import Record
 
 
@@ -78,6 +78,7 @@ class Host:
     """Whether the login is root already."""
     writable: bool = True
     """Whether the login may write to the prefix."""
+    hostname: str = ""
     boot_id: str = ""
     disks: Mapping[str, Disk] = field(default_factory=dict)
     """Under "prefix" and "system"."""
@@ -149,6 +150,12 @@ class Host:
         driver = self.pending.before.driver if self.pending else self.driver
         was_replaced = driver is None or driver.key in self.saved_drivers
         return replace(latest, driver=driver if was_replaced else self.driver)
+
+    @property
+    def assumed_gpu(self) -> Gpu | None:
+        """The GPU that an earlier command named on this very machine."""
+        assumed = self.installed.gpu
+        return assumed.gpu if assumed and assumed.hostname == self.hostname else None
 
     def closure(self, paths: Iterable[str]) -> list[str]:
         """The builds that hold these paths, and all the builds that those need."""

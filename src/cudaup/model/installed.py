@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from cudaup.model.machine import Module
+from packaging.version import Version
+
+from cudaup.model.machine import Gpu, Module
 from cudaup.model.stack import ComponentSource, Framework, Library
 
 TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX", "julia": "Julia"}
@@ -22,6 +24,26 @@ class InstalledDriver:
 
     def __str__(self) -> str:
         return f"{self.version} ({self.module})" if self.module else self.version
+
+
+@dataclass(frozen=True)
+class AssumedGpu:
+    """What `cuda_gpu` named on a machine with no GPU, so that later commands there need not.
+
+    On any other machine, such as one started from an image of it, a missing GPU is still a fault.
+    """
+
+    hostname: str
+    name: str
+    capability: str
+    known: bool = True
+
+    def __post_init__(self) -> None:
+        Version(self.capability)
+
+    @property
+    def gpu(self) -> Gpu:
+        return Gpu(self.name, Version(self.capability), known=self.known)
 
 
 @dataclass(frozen=True)
@@ -136,8 +158,7 @@ class Installed:
     """The name of the one that CUDA_HOME leads to."""
     environments: tuple[Environment, ...] = ()
     components: tuple[InstalledComponent, ...] = ()
-    gpu: str | None = None
-    """The GPU that `cuda_gpu` named, so that later commands need not."""
+    gpu: AssumedGpu | None = None
 
     @property
     def parts(self) -> tuple[Part, ...]:

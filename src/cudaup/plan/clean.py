@@ -33,14 +33,13 @@ def clean(task: Clean, host: Host, now: datetime) -> Plan:
 
     wanted = {state.driver.key for state in states[1:] if state.driver}
     busy = host.driver_unverified or host.pending
-    drivers = [] if busy else sorted(host.saved_drivers.keys() - wanted)
+    drivers = [] if busy else sorted(host.saved_drivers.keys() - wanted - {"none"})
     old = [each for each in latest_first[1:] if each not in recent]
     runs = {each.run.id for each in old} - {g.run.id for g in latest_first if g not in old}
     steps = builds.steps
     if drivers:
         name = f"Delete the saved packages of driver {', '.join(drivers)}"
-        if drivers != ["none"]:
-            steps.append(_prune("drivers", name, [f"drivers/{key}" for key in drivers]))
+        steps.append(_prune("drivers", name, [f"drivers/{key}" for key in drivers]))
     if old:
         paths = [f"generations/{each.number}.json" for each in reversed(old)]
         name = f"Delete {len(old)} of {len(latest_first)} generations from the history"

@@ -41,7 +41,7 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
         before.with_parts(*parts),
         driver=driver.intended(context),
         default_toolkit=_default_toolkit(context, asked, parts),
-        gpu=request.gpu.name if request.gpu else None,
+        gpu=remembered.gpu_to_remember(request, host),
     )
     provided = set(map(label, parts))
     others = [part for part in before.parts if label(part) not in provided]
@@ -107,7 +107,7 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
     if not (asked.prefix or host.layout.system_wide):
         raise CudaupError(f"The host's facts are of {host.prefix}, which was not asked for.")
     installed, entry = host.installed, None
-    request = remembered.with_gpu(asked, installed, catalog)
+    request = remembered.with_gpu(asked, host)
     if request.lock:
         entry, request = locked.entry_for(request, host, catalog)
         machine = locked.without_own_software(host).machine

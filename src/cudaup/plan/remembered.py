@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from cudaup.catalog import Catalog
-from cudaup.model.installed import Environment, Installed, Toolkit, named
+from cudaup.model.host import Host
+from cudaup.model.installed import AssumedGpu, Environment, Installed, Toolkit, named
 from cudaup.model.machine import Machine
 from cudaup.model.request import Constraint, Request
 from cudaup.model.stack import Framework, Stack
@@ -18,10 +18,14 @@ def names_libraries(request: Request) -> bool:
     return bool(request.cuda or request.cudnn or request.source != "auto" or variants)
 
 
-def with_gpu(request: Request, installed: Installed, catalog: Catalog) -> Request:
-    if request.gpu or not installed.gpu:
-        return request
-    return replace(request, gpu=catalog.gpu(installed.gpu))
+def with_gpu(request: Request, host: Host) -> Request:
+    return replace(request, gpu=request.gpu or host.assumed_gpu)
+
+
+def gpu_to_remember(request: Request, host: Host) -> AssumedGpu | None:
+    if host.machine.gpus or not (gpu := request.gpu):
+        return host.installed.gpu
+    return AssumedGpu(host.hostname, gpu.name, str(gpu.capability), gpu.known)
 
 
 def completed(request: Request, installed: Installed) -> Request:

@@ -58,7 +58,7 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
     else:
         return Plan(host.layout, before=before)
 
-    request = remembered.with_gpu(request, before, catalog)
+    request = remembered.with_gpu(request, host)
     stack = Stack((), DriverChoice("none"), Library("0", "wheels"), None)
     context = PlanContext(request, host, stack, catalog)
     steps: list[Step] = []

@@ -40,13 +40,15 @@ def script(
     *,
     run: str,
     token: str,
+    planned_after: str = "",
     pending: Generation | None = None,
     micromamba: str = "",
 ) -> str:
     """The script for some of a plan's steps.
 
-    `token` marks the host as changed by this run, `pending` notes what the run started from, and
-    `micromamba` is that program, gzipped and in base64.
+    `token` marks the host as changed by this run. The script refuses a host whose mark is neither
+    that nor `planned_after`. `pending` notes what the run started from, and `micromamba` is that
+    program, gzipped and in base64.
     """
     variables = {
         "prefix": host.prefix,
@@ -54,7 +56,7 @@ def script(
         "kernels": " ".join(kernel.release for kernel in host.kernels),
         "run": run,
         "this_change": token,
-        "last_change": host.last_change,
+        "last_change": planned_after,
     }
     libraries = [source(f"sh/{name}.sh") for name in (*_COMMON, *_MANAGERS[plan.manager])]
     body = [*_preflight(plan, steps), *_migration(host), *_changes(plan, steps, host, pending)]

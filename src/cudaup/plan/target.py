@@ -45,7 +45,7 @@ def target_for(
         components=tuple(dict.fromkeys(components)),
         container_image=request.container_image,
         shell=layout.system_wide and bool(default),
-        gpu_optional=bool(request.gpu or installed.gpu),
+        gpu_optional=bool(request.gpu or host.assumed_gpu),
         reboot_pending=host.reboot_pending,
         interpreters=tuple(python.path for python in host.machine.pythons),
     )

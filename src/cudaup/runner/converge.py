@@ -93,7 +93,10 @@ def _verify_and_conclude(job: Job, plan: Plan) -> None:
         return
     on_trial = isinstance(job.task, Apply) and host.driver_unverified
     only = None if on_trial or plan.changes_driver else plan.to_verify
-    job.report = report = session.verify(target_for(host, session.request, after, only))
+    target = target_for(host, session.request, after, only)
+    if isinstance(job.task, Rollback) and not plan.changes_driver:
+        target = replace(target, gpu_optional=True)  # It is not to blame for a missing GPU.
+    job.report = report = session.verify(target)
     final, consequence = after, ""
     if on_trial and conclusion.condemns_driver(plan, report):
         session.execute(replace(plan, stack=None, steps=()), [driver.REVERT])

@@ -60,7 +60,8 @@ class Job:
     def gather(self) -> None:
         self.plan = self.report = self.error = None
         try:
-            self.session.gather(deleting=isinstance(self.task, Remove | Clean))
+            host = self.session.gather(deleting=isinstance(self.task, Remove | Clean))
+            self.session.planned_after = host.last_change
         except CudaupError as error:
             self.error = error
 

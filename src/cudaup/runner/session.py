@@ -71,6 +71,8 @@ class Session:
 
     host: Host = field(init=False)
     """As it was when last looked at."""
+    planned_after: str = ""
+    """The host's last change when the plan was made. Any other run's since makes it stale."""
     notes: list[str] = field(default_factory=list)
     changed: bool = False
     """Whether a script has got past its preflight."""
@@ -116,6 +118,7 @@ class Session:
             host,
             run=self.run.id,
             token=self._token,
+            planned_after=self.planned_after,
             pending=pending,
             micromamba=program,
         )

@@ -62,7 +62,10 @@ begin_driver_change() {
     undo=$state/drivers/$(cat "$state/driver-to-verify")
 }
 
-confirm_driver() { rm -f "$state/driver-to-verify"; }
+confirm_driver() {
+    rm -f "$state/driver-to-verify"
+    rm -rf "$state/drivers/none"
+}
 
 # A host's first driver displaced nothing, so there is nothing to go back to once it is in.
 confirm_first_driver() { ! grep -qsx none "$state/driver-to-verify" || confirm_driver; }

@@ -11,6 +11,7 @@ value() { value=; [ -r "$1" ] && read -r value <"$1"; }
 system() {
     each os </etc/os-release || each os </usr/lib/os-release
     say arch "$(uname -m)"
+    say hostname "$(uname -n)"
     say running "$(uname -r)"
     say uid "$(id -u)"
     getconf GNU_LIBC_VERSION

@@ -134,7 +134,7 @@ report_log() {
 # Downloads and package caches all go to the work folder, so its growth stands for the bytes.
 report_progress() {
     start=$(du -sk "$work" 2>/dev/null | cut -f1)
-    while sleep 2 >/dev/null 2>&1 && kill -0 $$; do
+    while sleep 3 >/dev/null 2>&1 && kill -0 $$; do
         event progress $(($(du -sk "$work" | cut -f1) - start))
     done 2>/dev/null
 }
