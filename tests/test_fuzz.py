@@ -173,12 +173,12 @@ def test_damaged_facts_and_state(path):
 )
 def test_a_generation_with_a_wrong_value_is_refused(key, value):
     lines = RECORDED[-1].read_text().splitlines()
-    at = max(number for number, line in enumerate(lines) if line.startswith("generation "))
-    generation = json.loads(lines[at].removeprefix("generation "))
+    at = max(number for number, line in enumerate(lines) if line.startswith("generations "))
+    generation = json.loads(lines[at].split(" ", 2)[2])
     [environment] = generation["after"]["environments"]
     (environment if key == "frameworks" else environment["frameworks"][0])[key] = value
-    lines[at] = f"generation {json.dumps(generation)}"
-    with pytest.raises(CudaupError, match="a generation in /opt/cudaup"):
+    lines[at] = f"generations generations/2.json {json.dumps(generation)}"
+    with pytest.raises(CudaupError, match=r"/opt/cudaup/.cudaup/generations/2\.json"):
         facts.parse("\n".join(lines), CATALOG)
 
 

@@ -64,7 +64,9 @@ def test_text_from_a_host_stays_text(which, data):
     answer = ANSWERS[which]
     lines = answer.splitlines()[:-1]
     kinds = {" ".join(line.split()[: 1 + line.startswith("record")]) for line in lines}
-    kind = data.draw(st.sampled_from(sorted(kinds) + ["generation"] * 20 * ("generation" in kinds)))
+    kind = data.draw(
+        st.sampled_from(sorted(kinds) + ["generations"] * 20 * ("generations" in kinds))
+    )
     line = data.draw(st.sampled_from([line for line in lines if f"{line} ".startswith(f"{kind} ")]))
     at = data.draw(st.sampled_from([m.end() for m in re.finditer(r"\w+", line)]))
     attacked = line[:at] + data.draw(st.sampled_from(ATTACKS)) + line[at:]

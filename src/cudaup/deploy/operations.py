@@ -47,7 +47,7 @@ def remove(**arguments: Any) -> OperationMeta:
 
     Those count as keywords or with `--data`. In an inventory they say what to install.
     """
-    given = {**context.inventory.get_override_data(), **arguments}
+    given = {**context.host.state.inventory.get_override_data(), **arguments}
     parts = {key: given[key] for key in Remove.SETTINGS if key in given}
     with _bad_input_stops_the_run():
         task = Remove.of(settings.parse(parts, catalog.load()), parts)

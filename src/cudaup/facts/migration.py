@@ -122,7 +122,8 @@ def _environment(
     python = re.search(r"/lib/python(3\.[0-9]+)/site-packages", described)
     if not release or not (python or name == "julia"):
         return None
-    wheels = build.contents.built_with
+    pairs = build.contents.built_with.items()
+    wheels = {n: v for n, v in pairs if re.fullmatch(NAME, n) and re.fullmatch(NAME, v)}
     tag = wheels.get(name, "").partition("+")[2]
     has_cudnn = any(wheel.startswith("nvidia-cudnn") for wheel in wheels)
     uses_toolkit = name == "tensorflow" and not has_cudnn
@@ -139,6 +140,8 @@ def _environment(
     requirements = [f"{wheel}=={wheels[wheel]}" for wheel in wheels if stack.fullmatch(wheel)]
     if name == "julia":
         requirements = [f"julia={release[1]}", str(row.variant) if row else "CUDA"]
+    # The catalog's pins of today, where the build has such a package.
+    pins = [pin for pin in row.pins if re.split(r"[^\w.-]", pin)[0] in wheels] if row else []
     framework = Framework(
         name,
         release[1],
@@ -146,7 +149,7 @@ def _environment(
         cuda=toolkit.name if toolkit and uses_toolkit else str(row.cuda.low if row else 0),
         cudnn=None,
         variant=row.variant if row else tag or None,
-        requirements=(*(requirements or [f"{name}=={release[1]}"]), *(row.pins if row else ())),
+        requirements=(*(requirements or [f"{name}=={release[1]}"]), *pins),
         index=row.index if row else None,
         uses_toolkit=uses_toolkit,
         download_mb=_WHEELS_MB,

@@ -35,7 +35,7 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
         )
     }
     kernels, builds = _kernels(facts), state.builds(facts, layout)
-    generations = state.generations(facts, "generation", layout)
+    generations = state.generations(facts, "generations", layout)
     latest = generations[-1].number if generations else 0
     pending = [each for each in state.generations(facts, "pending", layout) if each.number > latest]
     sizes = {name: int(kb) << 10 for kb, name in facts.pairs("size", rf"([0-9]{{1,15}}) ({NAME})")}

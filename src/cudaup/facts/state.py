@@ -31,7 +31,7 @@ def builds(facts: Facts, layout: Layout) -> dict[str, Build]:
             status,
             tuple(pattern for _, pattern in own),
             tuple(pattern for met, pattern in own if met == "unmet"),
-            _read(Contents, contents[name], f"the build {name}")
+            _read(Contents, contents[name], f"The description of the build {name}")
             if name in contents
             else Contents(),
         )
@@ -40,17 +40,23 @@ def builds(facts: Facts, layout: Layout) -> dict[str, Build]:
 
 def generations(facts: Facts, key: str, layout: Layout) -> tuple[Generation, ...]:
     """The generations on the lines that start with `key`, oldest first."""
-    where = f"a generation in {layout.path('.cudaup')}"
-    found = [_read(Generation, line, where) for line in facts.lines[key] if line.strip()]
-    for field, text in _texts("", tuple(found)):
+    files = facts.pairs(key, r"([\w./]+) ?(.*)")
+    found = (read_generation(text, layout.path(f".cudaup/{name}")) for name, text in files)
+    return tuple(sorted(found, key=lambda generation: generation.number))
+
+
+def read_generation(text: str, where: str) -> Generation:
+    """Its paths and names reach commands and files, so each must fit a pattern."""
+    generation = _read(Generation, text, where)
+    for field, value in _texts("", generation):
         pattern = PATH if field in _PATHS else NAME if field in _NAMES else None
-        if pattern and not re.fullmatch(pattern, text):
-            raise CudaupError(f"The {field} {text[:80]!r} of {where} is not one that cudaup wrote.")
-    for installed in (side for each in found for side in (each.before, each.after)):
+        if pattern and not re.fullmatch(pattern, value):
+            raise CudaupError(f"{where}: the {field} {value[:80]!r} is not one that cudaup writes.")
+    for installed in (generation.before, generation.after):
         toolkits = all(re.fullmatch(NUMBER, each.name) for each in installed.toolkits)
         if not (toolkits and all(each.title for each in installed.environments)):
-            raise CudaupError(f"The parts of {where} are not ones that cudaup wrote.")
-    return tuple(sorted(found, key=lambda generation: generation.number))
+            raise CudaupError(f"{where}: its parts are not ones that cudaup writes.")
+    return generation
 
 
 def _read(kind: type[Value], text: str, where: str) -> Value:
@@ -60,7 +66,7 @@ def _read(kind: type[Value], text: str, where: str) -> Value:
             raise CudaupError(f"A newer cudaup wrote {where}. Upgrade cudaup.")
         return validate(kind, document, where)
     except (ValueError, RecursionError):
-        raise CudaupError(f"The file of {where} is cut off or damaged. Restore it.") from None
+        raise CudaupError(f"{where} is cut off or damaged. Restore it.") from None
     except BadInput as error:  # The fault is the host's, not the command line's.
         raise CudaupError(str(error)) from None
 

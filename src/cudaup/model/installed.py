@@ -34,7 +34,7 @@ class AssumedGpu:
     """
 
     hostname: str
-    name: str
+    model: str
     capability: str
     known: bool = True
 
@@ -43,7 +43,7 @@ class AssumedGpu:
 
     @property
     def gpu(self) -> Gpu:
-        return Gpu(self.name, Version(self.capability), known=self.known)
+        return Gpu(self.model, Version(self.capability), known=self.known)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from cudaup import plan as planner
 from cudaup.errors import CudaupError, RebootNeeded
+from cudaup.facts.state import read_generation
 from cudaup.model.generation import Command, Generation
 from cudaup.model.installed import Environment, Installed
 from cudaup.model.task import Apply, Remove, Rollback, Verify
@@ -135,7 +136,7 @@ def _conclude(
 def _generation(job: Job, after: Installed | None) -> Generation:
     assert job.plan and after
     history, report = job.session.host.generations, job.report
-    return Generation(
+    generation = Generation(
         number=history[-1].number + 1 if history else 1,
         run=job.session.run,
         command=_COMMANDS[type(job.task)],
@@ -145,6 +146,8 @@ def _generation(job: Job, after: Installed | None) -> Generation:
         verification="skipped" if not report else "passed" if report.ok else "failed",
         undoes=job.plan.undoes.id if job.plan.undoes else None,
     )
+    # One that could not be read back would stop every later run on that host.
+    return read_generation(generation.text(), "The new generation")
 
 
 def _verify_only(job: Job, task: Verify) -> None:

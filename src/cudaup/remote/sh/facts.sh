@@ -144,8 +144,10 @@ state() {
     [ ! -e "$state/lock" ] || flock -ns -E 75 "$state/lock" true
     [ $? = 75 ] && say is changing
     for name in unfinished last-run driver-to-verify record; do each $name <"$state/$name"; done
-    each pending <"$state/pending.json"
-    cat "$state"/generations/*.json | each generation
+    for file in "$state/pending.json" "$state"/generations/*.json; do
+        name=${file#"$state"/}
+        [ -e "$file" ] && say "${name%%[./]*}" "$name" "$(tr -d '\r\n' <"$file")"
+    done
     du -sk "$state"/drivers/* "$state/work" | sed 's|^\([0-9]*\).*/|size \1 |'
     sed -n 's/^file //p; s/^edited //p' "$state/record" | while read -r path; do describe "$path"; done
     describe "$prefix"/envs/* "$state"/store/*/lib/python3*/site-packages/_cudaup*.p*
