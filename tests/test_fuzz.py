@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from cudaup import facts, plan, settings
 from cudaup.catalog import Catalog, files, formats, read
+from cudaup.catalog.describe import describe
 from cudaup.errors import BadInput, CudaupError
 from cudaup.facts.bare import bare_host
-from cudaup.facts.describe import describe
 from cudaup.model.task import Clean, Remove
 from cudaup.plan import target
 from cudaup.report import catalog as report

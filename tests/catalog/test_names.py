@@ -2,8 +2,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from cudaup.catalog.describe import describe
 from cudaup.errors import BadInput
-from cudaup.facts.describe import describe
 from cudaup.model.machine import Os
 
 QUICK = settings(

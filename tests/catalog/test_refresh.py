@@ -12,11 +12,11 @@ from driving import unwrapped
 
 from cudaup import settings
 from cudaup.catalog import Catalog, files, read
+from cudaup.catalog.describe import describe
 from cudaup.catalog.refresh import refresh
 from cudaup.catalog.remote import default_index
 from cudaup.cli import main
 from cudaup.errors import Conflict
-from cudaup.facts.describe import describe
 from cudaup.resolve import resolve
 
 HASH = "ab" * 32

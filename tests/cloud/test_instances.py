@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from driving import unwrapped
 
 from cudaup.catalog import load
+from cudaup.catalog.describe import describe
 from cudaup.cli import main
-from cudaup.facts.describe import describe
 from cudaup.facts.parse import END, parse
 
 EVERY = load().instances.all

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from cudaup import catalog, plan, settings, verification
+from cudaup.catalog.describe import describe
 from cudaup.facts.bare import bare_host
-from cudaup.facts.describe import describe
 from cudaup.plan.actions import File
 from cudaup.remote.py.checks import containers
 from cudaup.remote.py.checks.session import Session

@@ -11,8 +11,8 @@ from lab.repos.package import Package, library
 
 from cudaup import plan, settings
 from cudaup.catalog import Catalog, read
+from cudaup.catalog.describe import describe
 from cudaup.facts.bare import bare_host
-from cudaup.facts.describe import describe
 from cudaup.plan.script import script
 from cudaup.remote import source
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from cudaup import settings
 from cudaup.catalog import Catalog, read
+from cudaup.catalog.describe import describe
 from cudaup.facts.bare import bare_host
-from cudaup.facts.describe import describe
 from cudaup.plan import install
 from cudaup.report import plan as text
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from stage import SETTINGS, changes
 
 from cudaup import catalog
+from cudaup.catalog.describe import describe
 from cudaup.facts.bare import bare_host
-from cudaup.facts.describe import describe
 from cudaup.plan import profiles
 from cudaup.plan.profiles import Export
 

@@ -6,7 +6,7 @@ import pytest
 from standin import wheels
 
 from cudaup import catalog
-from cudaup.facts.describe import describe
+from cudaup.catalog.describe import describe
 from cudaup.locking.wheels import pins
 from cudaup.plan.steps import LockRequest
 

@@ -4,8 +4,8 @@ import pytest
 
 from cudaup import settings
 from cudaup.catalog import Catalog, read
+from cudaup.catalog.describe import describe
 from cudaup.errors import Conflict
-from cudaup.facts.describe import describe
 from cudaup.resolve import resolve
 
 

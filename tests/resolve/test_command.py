@@ -64,7 +64,7 @@ def test_it_imports_neither_pyinfra_nor_any_other_slow_library(catalog):
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "cudaup.resolve" in imported
-    assert not imported & {"pyinfra", "requests", "urllib3", "pydantic", "rich"}
+    assert not imported & {"pyinfra", "requests", "urllib3", "pydantic", "rich", "cudaup.facts"}
 
 
 @pytest.mark.parametrize(

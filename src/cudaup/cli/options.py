@@ -9,6 +9,7 @@ import click
 
 from cudaup import settings
 from cudaup.catalog import Catalog, load
+from cudaup.catalog.describe import describe
 from cudaup.errors import BadInput
 from cudaup.model.machine import Machine
 from cudaup.valuetypes import Boolean
@@ -68,8 +69,6 @@ def described(flags: Mapping[str, Any], catalog: Catalog) -> Machine | None:
     if "os" not in words:
         flag = _flag(next(iter(words)))
         raise BadInput(f"{flag} describes a machine, so it needs --os too, such as ubuntu-24.04.")
-    from cudaup.facts.describe import describe
-
     gpu = settings.parse({"cuda_gpu": flags.get("cuda_gpu")}, catalog).gpu
     return describe(catalog, gpu=gpu, **words)
 
