@@ -130,9 +130,7 @@ def efa(repo):
     lib = "lib" if repo.apt else "lib64"
     fabric = library(f"/opt/amazon/efa/{lib}", "libfabric.so.1", "1.30.0")
     fabric["/opt/amazon/efa/bin/fi_info"] = script("echo fi_info: 2.4.0amzn1.0")
-    plugin = {
-        f"/opt/amazon/ofi-nccl/{lib}/libnccl-net-ofi.so": "A stand-in. An empty library would count as lost."
-    }
+    plugin = {f"/opt/amazon/ofi-nccl/{lib}/libnccl-net-ofi.so": "stand-in"}
     verbs = "ibverbs-providers" if repo.apt else "libibverbs"
     name = "libfabric1-aws" if repo.apt else "libfabric-aws"
     packages = [
