@@ -108,22 +108,21 @@ def _execute(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComma
         _prepare(job, shared, host)
     rollout = shared.rollout(str(host.current_op_hash))
 
+    ignored, seconds = engine.argument(host, "_ignore_errors"), engine.argument(host, "_timeout")
+
     def carry_out(state: State, host: Host) -> bool:
-        try:
+        # Just ahead of pyinfra's own limit, whose error would read as a lost connection.
+        with gevent.Timeout(seconds * 0.99 if seconds else None, False):
             converge(job, rollout)
-        finally:
-            if not job.ended:
-                job.error, job.ended = CudaupError("It was stopped. Run again to resume."), True
-            engine.count_as_failed(host, bool(job.error) and not ignored)
+        if not job.ended:
+            job.error = CudaupError(f"It was stopped after {seconds} s. Run again to resume.")
+            job.ended = True
+        engine.count_as_failed(host, bool(job.error) and not ignored)
         return not job.error
 
-    ignored = engine.argument(host, "_ignore_errors")
     if job.changes_host:
         yield FunctionCommand(carry_out, (), {})
-        return
-    with gevent.Timeout(engine.argument(host, "_timeout"), False):
-        carry_out(context.state, host)
-    if job.error:
+    elif not carry_out(context.state, host):
         yield FunctionCommand(_fail, (), {})
 
 

@@ -46,8 +46,9 @@ def tally(report: Report) -> str:
 
 def _cuda(name: str, version: str) -> str:
     name = name.removesuffix("-run")
-    phrases = {"driver": "the driver allows up to", "nvcc": "nvcc is"}
-    return f"{phrases.get(name, f'{name} loaded')} {version}"
+    if name == "driver":
+        return f"the driver allows up to {version}"
+    return f"{name} is {version}" if name.startswith("nvcc") else f"{name} loaded {version}"
 
 
 def _libraries(checks: tuple[Check, ...]) -> list[str]:

@@ -101,7 +101,7 @@ replay_journal() { [ -z "$(ls /var/lib/dpkg/updates)" ] || dpkg --configure -a |
 before_transaction() {
     replay_journal
     spare_other_packages "$@"
-    [ "$2" = install ] || return 0
+    case " $* " in *" --reinstall "*) return 0 ;; *" install "*) ;; *) return 0 ;; esac
     # apt marks these as the user's own wish, which removal has to take back.
     for name in $(awk '$1 == "Inst" && $3 !~ /^\[/ { print $2 }' "$work/simulation"
         apt-mark showauto | sed 's/^/package /' | grep -xFf "$state/record" | cut -d' ' -f2); do
