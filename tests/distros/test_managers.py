@@ -79,6 +79,10 @@ def test_a_part_is_removed_alone_and_an_interrupted_removal_is_finished(start, m
         eventually((host.root / "root/cut").exists)
         host.reboot(power_cut=True)
         removing.communicate()
+    if distro.startswith("ubuntu"):  # As a cut while unpacking leaves one.
+        half = "/^Package: dkms$/,/^$/ s/^Status: .*/Status: install reinstreq half-installed/"
+        host.run(f"sed -i '{half}' /var/lib/dpkg/status", user="root")
+        assert "half-installed" in host.run("dpkg -s dkms").stdout
     on.succeeds("remove")
     assert host.packages() == bare
 
