@@ -15,7 +15,6 @@ from dataclasses import dataclass, field, replace
 from getpass import GetPassWarning, getpass
 from typing import Any
 
-import click
 import gevent
 from gevent.subprocess import PIPE, Popen
 from paramiko import SSHClient, SSHException, Transport
@@ -114,9 +113,6 @@ class Connection:
             f"This login cannot become {user} ({output.last_words or 'it was refused'}). Use one "
             "that can, or set cuda_prefix to install into a folder. Nothing was changed."
         )
-
-    def say(self, text: str) -> None:
-        click.echo(f"{self._host.print_prefix}{text}", err=True)
 
     def _wrap(self, script: str, escalate: bool, password: str) -> str:
         """The whole input for the login's `sh`. A refusal exits 0, without printing STARTED."""
