@@ -3,15 +3,18 @@
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Annotated
 
 from cudaup.errors import BadInput
 from cudaup.model.lock import Entry, Lock, Pin
+from cudaup.model.packages import PackageSet
+from cudaup.model.stack import Framework
 from cudaup.schema import matching, require_format, validate
 
-FORMAT = 1
+FORMAT = 2
+"""2 added projects. A lock without one is written as 1, which release 0.1 reads too."""
 MAX_BYTES = 4 << 20
 
 _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~:!=-]*"
@@ -24,6 +27,8 @@ class _Host:
     kind: str
     settings: dict[str, str]
     pins: dict[str, list[Annotated[str, matching(_PIN, "a name, a version and hashes")]]]
+    frameworks: tuple[Framework, ...] = ()
+    packages: PackageSet | None = None
 
 
 @dataclass(frozen=True)
@@ -37,16 +42,27 @@ def text(lock: Lock) -> str:
             "kind": entry.kind,
             "settings": dict(entry.settings),
             "pins": {part: list(map(str, pins)) for part, pins in entry.pins.items()},
+            **_project(entry),
         }
         for entry in lock.entries
     ]
-    return json.dumps({"format": FORMAT, "hosts": hosts}, indent=2) + "\n"
+    number = FORMAT if any(entry.packages for entry in lock.entries) else 1
+    return json.dumps({"format": number, "hosts": hosts}, indent=2) + "\n"
+
+
+def _project(entry: Entry) -> dict[str, object]:
+    if not entry.packages:
+        return {}
+    return {"frameworks": list(map(asdict, entry.frameworks)), "packages": asdict(entry.packages)}
 
 
 @cache  # A fleet shares one.
 def read(name: str) -> Lock:
     where = f"The lock file {name}"
-    document = validate(_Document, require_format(_load(name), FORMAT, where), where)
+    loaded = _load(name)
+    found = loaded.get("format") if isinstance(loaded, dict) else None
+    number = FORMAT if isinstance(found, int) and found >= FORMAT else 1
+    document = validate(_Document, require_format(loaded, number, where), where)
     return Lock(tuple(map(_entry, document.hosts)), name)
 
 
@@ -89,7 +105,7 @@ def _load(name: str) -> object:
 def _entry(host: _Host) -> Entry:
     settings = {key: value.strip() for key, value in host.settings.items()}
     pins = {part: tuple(map(_pin, lines)) for part, lines in host.pins.items()}
-    return Entry(host.kind.strip(), settings, pins)
+    return Entry(host.kind.strip(), settings, pins, host.frameworks, host.packages)
 
 
 def _pin(line: str) -> Pin:

@@ -98,6 +98,20 @@ _TABLE = (
         locked=False,
         not_for=("resolve",),
     ),
+    Setting(
+        "cuda_project",
+        types.Project(),
+        "A folder, or its requirements file.",
+        locked=False,
+        not_for=("cloud-init",),
+    ),
+    Setting(
+        "cuda_packages",
+        types.Requirements(),
+        "More for the environment: 'timm scipy<1.12'.",
+        locked=False,
+    ),
+    Setting("cuda_as_of", types.Date(), "Take unpinned packages of this date.", locked=False),
     Setting("cuda_driver", types.Driver(), "auto, keep, a branch or a version.", loosest="auto"),
     Setting(
         "cuda_module",

@@ -1,8 +1,10 @@
 """The types of value that settings take: how each is parsed, and how a shell completes it."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable
+from datetime import date
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -207,6 +209,43 @@ class Prefix(ValueType):
         if _SYSTEM_FOLDERS.fullmatch(prefix):
             raise BadInput(f"{key}={text!r} belongs to the system. Name a folder of your own.")
         return prefix
+
+
+class Project(ValueType):
+    """A path on the controller, made absolute."""
+
+    metavar = "FILE"
+
+    def parse(self, key: str, text: str, catalog: Catalog) -> str:
+        path = os.path.abspath(os.path.expanduser(text))
+        if not any(map(os.path.exists, (path, re.sub(r"\[[^/]*\]$", "", path)))):
+            raise BadInput(f"{key}={text!r} is no folder or file on this machine.")
+        return path
+
+
+class Requirements(ValueType):
+    """Lines of a requirements file, with commas or spaces between them."""
+
+    metavar = "LIST"
+
+    def parse(self, key: str, text: str, catalog: Catalog) -> tuple[str, ...]:
+        # A comma or a space is inside a requirement if it is in its extras or beside an operator.
+        text = re.sub(r"\[[^\]]*\]", lambda extras: re.sub(r"\s", "", extras[0]), text)
+        text = re.sub(r"\s*,?\s*([<>!~=]=?|@)\s*", lambda found: re.sub(r"\s", "", found[0]), text)
+        lines = re.findall(r"(?:\[[^\]]*\]|,(?=[<>!~=])|[^\s,])+", text)
+        if bad := next((line for line in lines if line.startswith("-") or ";" in line), None):
+            raise BadInput(f"{key} has {bad!r}. Options and markers belong in a project's file.")
+        return tuple(line for line in lines if line.lower() != "none")
+
+
+class Date(ValueType):
+    metavar = "DATE"
+
+    def parse(self, key: str, text: str, catalog: Catalog) -> date:
+        try:
+            return date.today() if text.lower() == "today" else date.fromisoformat(text)
+        except ValueError:
+            raise BadInput(f"{key}={text!r} is not today or a date such as 2023-12-31.") from None
 
 
 class GpuName(ValueType):

@@ -60,8 +60,8 @@ def test_a_file_cut_anywhere_says_so(tmp_path_factory, length):
     ("content", "words"),
     [
         (
-            TEXT.replace('"format": 1', '"format": 2'),
-            "has format 2, and this cudaup reads format 1",
+            TEXT.replace('"format": 1', '"format": 3'),
+            "has format 3, and this cudaup reads format 2",
         ),
         (
             TEXT.replace('"pins"', '"pin"'),

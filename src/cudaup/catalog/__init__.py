@@ -1,6 +1,7 @@
 """What the vendors say. Each file is read when it is first needed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,7 @@ from cudaup.model.request import FRAMEWORKS
 from cudaup.schema import validate
 
 if TYPE_CHECKING:
+    from cudaup.catalog.ecosystem import Ecosystem
     from cudaup.catalog.packages import Packages
 
 __all__ = ["Catalog", "Platform", "load", "read"]
@@ -49,6 +51,12 @@ class Catalog:
         self.builds = cache(self._builds)
         self.cudnn = cache(self._cudnn)
         self.cudnn_builds = cache(self._cudnn_builds)
+
+    def only(self, builds: Mapping[str, Sequence[FrameworkBuild]]) -> "Catalog":
+        """This catalog, with no other builds of these frameworks."""
+        narrowed = copy(self)
+        narrowed.builds = cache(lambda name: tuple(builds.get(name) or self.builds(name)))
+        return narrowed
 
     def versions(self, key: str) -> Iterable[str]:
         """List the known versions of a framework, "cuda", "cudnn" or "python"."""
@@ -112,6 +120,12 @@ class Catalog:
         from cudaup.catalog.packages import Packages  # The resolver has no use for it.
 
         return validate(Packages, self._table("packages"), "packages.toml")
+
+    @cached_property
+    def ecosystem(self) -> "Ecosystem":
+        from cudaup.catalog.ecosystem import Ecosystem  # Only a project needs it.
+
+        return validate(Ecosystem, self._table("ecosystem"), "ecosystem.toml")
 
     def distro_driver_versions(self, platform: str) -> tuple[str, ...]:
         """List the exact drivers that a distro's own indexes are known to hold."""

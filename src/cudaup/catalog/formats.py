@@ -11,6 +11,7 @@ from pydantic import Field
 
 from cudaup.catalog.builds import builds
 from cudaup.catalog.components import SOURCES, Components
+from cudaup.catalog.ecosystem import Ecosystem
 from cudaup.catalog.files import Table
 from cudaup.catalog.packages import Packages
 from cudaup.catalog.rows import Span, version
@@ -309,6 +310,7 @@ FORMATS: dict[str, type] = {
     "cuda": _CudaFile,
     "cudnn": _CudnnFile,
     "drivers": _DriversFile,
+    "ecosystem": Ecosystem,
     "gpus": _GpusFile,
     "instances": _InstancesFile,
     "packages": Packages,

@@ -26,6 +26,10 @@ _TIMEOUT_S = (10, 60)
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 
 
+class Missing(CudaupError):
+    """The server answered that it has no such page."""
+
+
 @dataclass(frozen=True)
 class Wheel:
     version: Version
@@ -51,7 +55,8 @@ class Web:
         except requests.RequestException as error:
             raise CudaupError(f"Could not read {shown} ({type(error).__name__}).") from None
         if not response.ok:
-            raise CudaupError(f"Could not read {shown} (HTTP {response.status_code}).")
+            kind = Missing if response.status_code == 404 else CudaupError
+            raise kind(f"Could not read {shown} (HTTP {response.status_code}).")
         return response
 
     def wheels(self, index: str, project: str) -> Iterator[Wheel]:

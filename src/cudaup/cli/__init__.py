@@ -12,8 +12,8 @@ from cudaup.lines import wrap
 from cudaup.spelling import nearest
 
 COMMANDS = (
-    *("resolve", "plan", "apply", "verify", "diagnose", "history", "rollback"),
-    *("clean", "remove", "lock", "cloud-init", "catalog"),
+    *("resolve", "plan", "apply", "run", "verify", "diagnose", "history", "rollback"),
+    *("clean", "remove", "lock", "export", "cloud-init", "catalog"),
 )
 ALIASES = {"install": "apply", "uninstall": "remove", "doctor": "diagnose"}
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from cudaup import catalog, settings
-from cudaup import resolve as resolver
+from cudaup import catalog, project, settings
 from cudaup.cli import options
 from cudaup.errors import Conflict
 from cudaup.report import stack as text
@@ -19,8 +18,8 @@ from cudaup.report import stack as text
 def resolve(as_json: bool, **flags: Any) -> None:
     """Print the versions that match, or the conflict.
 
-    It gives reasons and suggestions, changes nothing and needs no network. With --os it answers for
-    the machine that the flags describe; without, for this one.
+    It gives reasons and suggestions, and changes nothing. Only packages need the network.
+    With --os it answers for the machine that the flags describe; without, for this one.
 
     \b
     Examples:
@@ -38,7 +37,7 @@ def resolve(as_json: bool, **flags: Any) -> None:
 
         machine = facts.local(known).machine
     try:
-        stack = resolver.resolve(request, machine, known)
+        stack = project.resolve(request, machine, known)
     except Conflict as conflict:
         _show(conflict.as_json(), text.conflict_lines(conflict), as_json)
         raise SystemExit(conflict.exit_status) from None

@@ -2,14 +2,18 @@
 
 import shlex
 import subprocess
+from pathlib import Path
 
 from cudaup.catalog import Catalog
+from cudaup.errors import CudaupError
+from cudaup.facts import state
 from cudaup.facts.parse import parse
 from cudaup.model.host import Host
+from cudaup.model.installed import Installed
 from cudaup.model.layout import SYSTEM_PREFIX
 from cudaup.remote import source
 
-__all__ = ["local", "parse", "script"]
+__all__ = ["installed", "local", "parse", "script"]
 
 
 def script(prefix: str | None = None, *, deleting: bool = False) -> str:
@@ -28,3 +32,16 @@ def local(catalog: Catalog, prefix: str | None = None) -> Host:
     """Gather the facts of this machine."""
     run = subprocess.run(["sh"], input=script(prefix), capture_output=True, encoding="utf-8")
     return parse(run.stdout, catalog, prefix_given=bool(prefix))
+
+
+def installed(catalog: Catalog, prefix: str | None = None) -> Installed:
+    """What cudaup has installed on this machine. It reads one file, and checks nothing."""
+    folder = Path(prefix or SYSTEM_PREFIX, ".cudaup/generations").expanduser()
+    files = [each for each in folder.glob("*.json") if each.stem.isdigit()]
+    if not files:  # Release 0.1 kept no history.
+        return local(catalog, prefix).installed
+    latest = max(files, key=lambda file: int(file.stem))
+    try:
+        return state.read_generation(latest.read_text("utf-8", "replace"), str(latest)).after
+    except OSError as error:
+        raise CudaupError(f"Cannot read {latest}: {error.strerror}.") from None

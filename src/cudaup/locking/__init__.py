@@ -1,18 +1,21 @@
 """Making a lock: plan for a bare host, then ask each source what it would give today."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from cudaup import project
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict, Reason
 from cudaup.locking import conda, packages, wheels
 from cudaup.model.host import Host
 from cudaup.model.installed import Environment
 from cudaup.model.lock import Entry, Pin
+from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Stack
 from cudaup.plan import Step, driver, environment, locked
 from cudaup.plan.context import PlanContext
-from cudaup.plan.install import requested, solve
+from cudaup.plan.install import requested
 from cudaup.plan.managers import manager_for
 
 
@@ -24,7 +27,7 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
         )
         raise Conflict(reason)
     host = replace(host, generations=(), pending=None, builds={})
-    stack = solve(request, host.machine, catalog)
+    stack = project.resolve(request, host.machine, catalog)
     settings = _frameworks(stack) | _driver(request, host, stack, catalog)
     if settings.get("cuda_driver", "keep") != "keep":
         host = replace(host, machine=replace(host.machine, driver=None))
@@ -32,8 +35,13 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
         settings["cuda_components"] = ",".join(request.components)
 
     def solved(settings: dict[str, str]) -> PlanContext:
-        pinned = locked.pinned(request, Entry(kind, settings, {}), catalog)
-        return PlanContext(pinned, host, solve(pinned, host.machine, catalog), catalog)
+        pinned, machine = locked.pinned(request, Entry(kind, settings, {}), catalog), host.machine
+        if stack.packages:
+            same = project.resolve_as_before(
+                pinned, machine, catalog, stack.frameworks, stack.packages
+            )
+            return PlanContext(pinned, host, same, catalog)
+        return PlanContext(pinned, host, project.resolve(pinned, machine, catalog), catalog)
 
     # These bind every framework, so where two frameworks differ they stay as they were asked.
     asked = {"cuda": request.cuda, "cudnn": request.cudnn, "cuda_python": request.python}
@@ -54,7 +62,26 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     }
     if locked_driver := pins.get("packages driver"):
         settings["cuda_driver"] = packages.upstream(locked_driver[0].version)
-    return Entry(kind, settings, pins)
+    if not stack.packages:
+        return Entry(kind, settings, pins)
+    return Entry(kind, settings, pins, stack.frameworks, _portable(stack.packages))
+
+
+def _portable(solved: PackageSet) -> PackageSet:
+    """Without this machine's paths. A host's Python is hidden, so nothing else depends on it."""
+    if unsolved := (*solved.unsolved, *solved.unsolved_extensions):
+        raise Conflict(
+            Reason(
+                "not-lockable",
+                "{requirement} cannot be locked: only a build tells what it depends on.",
+                requirement=unsolved[0],
+            )
+        )
+    return replace(
+        solved,
+        settings=tuple(each for each in solved.settings if each[0] != "cuda_project"),
+        sources=tuple(replace(each, location=Path(each.location).name) for each in solved.sources),
+    )
 
 
 def _frameworks(stack: Stack) -> dict[str, str]:
@@ -108,8 +135,9 @@ def _lockable_steps(context: PlanContext) -> list[Step]:
     environments = [part for part in parts if isinstance(part, Environment)]
     python = environment.python_for_verification(context, environments)
     steps = [*driver.steps(context), *own, *python]
+    pinned = [each.folder for each in environments if each.packages]
     for step in steps:
-        if step.download_mb and step.in_prefix and not step.lock_request:
+        if step.download_mb and step.in_prefix and not (step.lock_request or step.build in pinned):
             reason = Reason(
                 "not-lockable",
                 '"{step}" cannot be locked. Leave it out of the request.',

@@ -76,6 +76,8 @@ class Host:
     layout: Layout = field(default_factory=Layout)
     root: bool = False
     """Whether the login is root already."""
+    is_local: bool = False
+    """Whether it is the controller itself, and so sees the same files."""
     writable: bool = True
     """Whether the login may write to the prefix."""
     hostname: str = ""

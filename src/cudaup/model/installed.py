@@ -7,6 +7,7 @@ from typing import TypeVar
 from packaging.version import Version
 
 from cudaup.model.machine import Gpu, Module
+from cudaup.model.packages import PackageSet
 from cudaup.model.stack import ComponentSource, Framework, Library
 
 TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX", "julia": "Julia"}
@@ -78,11 +79,16 @@ class Environment:
     """Its build, which `envs/NAME` links to."""
     toolkit: Toolkit | None = None
     """The toolkit that it was installed with."""
+    packages: PackageSet | None = None
+    """A project's, where it has more than frameworks."""
+
+    def has(self, framework: str) -> bool:
+        return any(each.name == framework for each in self.frameworks)
 
     @property
     def python(self) -> str | None:
         """Major and minor; None for Julia."""
-        return self.frameworks[0].python
+        return self.packages.python if self.packages else self.frameworks[0].python
 
     @property
     def program(self) -> str:
@@ -100,7 +106,9 @@ class Environment:
     @property
     def loaded_toolkit(self) -> Toolkit | None:
         """Its toolkit, if it loads that one's libraries, having none of its own."""
-        return self.toolkit if any(each.uses_toolkit for each in self.frameworks) else None
+        only_libraries = self.packages and self.packages.cuda
+        uses_toolkit = only_libraries or any(each.uses_toolkit for each in self.frameworks)
+        return self.toolkit if uses_toolkit else None
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -108,7 +116,11 @@ class Environment:
 
     @property
     def title(self) -> str:
-        return " and ".join(f"{TITLES[each.name]} {each.version}" for each in self.frameworks)
+        names = [f"{TITLES[each.name]} {each.version}" for each in self.frameworks]
+        if self.packages:
+            whose = f" of {self.packages.project}" if self.packages.project else ""
+            names.append(f"{len(self.packages.requirements)} packages{whose}")
+        return " and ".join(names)
 
     def __str__(self) -> str:
         details = [each.variant for each in self.frameworks if each.variant]
@@ -232,5 +244,5 @@ def _merged(old: Iterable[P], new: Iterable[P]) -> tuple[P, ...]:
 def _recipe(part: Part) -> object:
     """What can differ between two parts that are described alike."""
     if isinstance(part, Environment):
-        return part.requirements
+        return part.requirements, part.packages
     return part.cuda.source if isinstance(part, Toolkit) else (part.source, part.active)

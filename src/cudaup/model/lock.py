@@ -2,6 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cudaup.model.packages import PackageSet
+
+if TYPE_CHECKING:
+    from cudaup.model.stack import Framework
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,9 @@ class Entry:
     settings: Mapping[str, str]
     pins: Mapping[str, tuple[Pin, ...]]
     """By the part of the stack that they make up."""
+    frameworks: tuple["Framework", ...] = ()
+    packages: PackageSet | None = None
+    """A project's packages, with the frameworks that they were solved around."""
 
 
 @dataclass(frozen=True, eq=False)

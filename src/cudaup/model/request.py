@@ -1,6 +1,7 @@
 """What a person asks for."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -38,6 +39,11 @@ class Request:
     python: Constraint | None = None
     env: str | None = None
     """The name of the one environment for all the frameworks. If None, each has its own."""
+    project: str | None = None
+    """A folder or file on the controller, by its absolute path, perhaps with [EXTRAS]."""
+    packages: tuple[str, ...] | None = None
+    """None leaves an environment those that it was last given."""
+    as_of: date | None = None
     driver: str = "auto"
     """"auto", "keep", a branch ("580") or a version ("580.95.05")."""
     module: Literal["auto", "open", "proprietary"] = "auto"
@@ -58,3 +64,9 @@ class Request:
     @property
     def pins_driver(self) -> bool:
         return self.driver not in ("auto", "keep")
+
+    @property
+    def has_packages(self) -> bool:
+        """Whether an environment's packages must be solved together, which takes an index."""
+        shared = self.env and len(self.frameworks) > 1
+        return bool(self.project or self.packages or (self.as_of and self.frameworks) or shared)

@@ -7,12 +7,15 @@ from packaging.version import Version
 
 from cudaup.model.machine import Gpu, Module
 from cudaup.model.notation import VersionText
+from cudaup.model.packages import PackageSet
 from cudaup.model.recipe import Recipe
 from cudaup.model.request import FRAMEWORKS
 from cudaup.schema import Check
 
 Source = Literal["nvidia", "archive", "conda", "wheels", "host"]
 """NVIDIA's packages, its archives, conda-forge, the frameworks' wheels, or already on the host."""
+TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+"""The packages that PyTorch builds anew for each CUDA."""
 SOURCE_NAMES = {
     "nvidia": "NVIDIA's repository",
     "archive": "NVIDIA's archives",
@@ -75,6 +78,15 @@ class Framework:
     """The releases of other packages that were built for it, should anything ask for them."""
     links: str | None = None
     """A page of links to the wheels that no index has."""
+
+    @property
+    def link_options(self) -> tuple[str, ...]:
+        """Where its wheels are, as lines of a requirements file.
+
+        Only some pages of PyTorch's index are named, since it has stale copies of other packages.
+        """
+        pages = [f"{self.index}/{name}/" for name in TORCH_FAMILY] if self.index else []
+        return tuple(f"--find-links {page}" for page in (*pages, self.links) if page)
 
 
 ComponentSource = Literal["nvidia", "distro", "bundle", "archive", "unpacked", "conda"]
@@ -141,6 +153,8 @@ class Stack:
     reasons: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     components: tuple[Component, ...] = ()
+    packages: PackageSet | None = None
+    """A project's packages, which share one environment with all the frameworks."""
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -178,6 +192,7 @@ class Stack:
                 }
                 for component in self.components
             ],
+            **({"packages": self.packages.as_json()} if self.packages else {}),
             "reasons": list(self.reasons),
             "warnings": list(self.warnings),
         }

@@ -1,8 +1,9 @@
 """What a step does. Each action has the sh that runs on the host, and lines for people to audit."""
 
+import base64
 import hashlib
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cudaup.model.host import Host
 
@@ -221,6 +222,26 @@ class Pip:
 
 
 @dataclass(frozen=True)
+class Upload:
+    """Unpack files of the controller's on the host."""
+
+    source: str
+    folder: str
+    python: str
+    """A Python on the host, since a bare one may have no tar."""
+    archive: bytes = field(repr=False)
+
+    @property
+    def shell(self) -> str:
+        text = base64.encodebytes(self.archive).decode()
+        return f"{sh('receive_source', self.folder, self.python)} <<'END'\n{text}END"
+
+    @property
+    def audit(self) -> list[str]:
+        return [f"# copy {sh(self.source)} from this machine to {self.folder}"]
+
+
+@dataclass(frozen=True)
 class DeleteBuilds:
     """Delete the files in these builds that cudaup or a package installer put there."""
 
@@ -237,5 +258,5 @@ class DeleteBuilds:
 
 Action = (
     Command | Call | File | Template | Link | Release | Download | Packages | Conda | Tool | Pip
-    | DeleteBuilds
+    | Upload | DeleteBuilds
 )  # fmt: skip

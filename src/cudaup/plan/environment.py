@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from cudaup.model.host import Contents, Host
 from cudaup.model.installed import Environment, Toolkit, named
+from cudaup.model.lock import Pin
 from cudaup.model.stack import Framework
-from cudaup.plan import integrity
+from cudaup.plan import integrity, packages, usage
 from cudaup.plan.actions import Action, Call, Conda, File, Pip, Tool, call, command, sh
 from cudaup.plan.context import PlanContext
 from cudaup.plan.locked import wheel_drift
@@ -17,18 +18,21 @@ from cudaup.remote import source
 ALWAYS = ("ipykernel", "pip")
 
 
-def provide(
-    context: PlanContext, name: str, frameworks: Sequence[Framework], toolkit: Toolkit | None
-) -> tuple[Environment, list[Step]]:
-    """The environment with these frameworks, and the steps that build it if it is not there."""
-    wanted = Environment(name, tuple(frameworks), "", toolkit)
-    current = named(context.host.installed.environments, name)
+def provide(context: PlanContext, recipe: Environment) -> tuple[Environment, list[Step]]:
+    """An environment like this one, and the steps that build it if it is not there.
+
+    The recipe's folder, if it has one, is that of an earlier build of it.
+    """
+    wanted = replace(recipe, folder="")
+    current = named(context.host.installed.environments, wanted.name)
     if current and _suits(context, current, wanted):
-        return current, []
+        # What was asked may differ though the answer does not.
+        return replace(current, packages=wanted.packages), []
     if wanted.python is None:
         return _julia(context, wanted)
     wanted = replace(wanted, folder=_folder(context, wanted, current))
-    steps = _build(context, wanted, current)
+    alike = current.folder if current and _solved(current) == _solved(wanted) else ""
+    steps = _build(context, wanted, current, recipe.folder or alike)
     if current and _is_customised(context.host, current.folder):
         steps.append(_carry_over(context, current, wanted))
     return wanted, steps
@@ -37,16 +41,32 @@ def provide(
 def hook(environment: Environment) -> list[File]:
     """The files that Python runs at its start. They are no part of the build's identity."""
     calls = ["import _cudaup", "_cudaup.stay_on_this_build()"]
-    # PyTorch and JAX find their own wheels.
-    if any(each.name == "tensorflow" for each in environment.frameworks):
-        toolkit = environment.loaded_toolkit
-        folders, home = (list(toolkit.libraries), toolkit.home) if toolkit else ([], "")
-        calls.append(f"_cudaup.watch('tensorflow', {folders!r}, {home!r})")
+    toolkit, solved = environment.loaded_toolkit, environment.packages
+    folders, home = (list(toolkit.libraries), toolkit.home) if toolkit else ([], "")
+    # PyTorch and today's JAX find their own wheels.
+    modules = [e.name for e in environment.frameworks if e.name == "tensorflow" or e.links]
+    for module in (*modules, *(solved.preload if solved else ())):
+        calls.append(f"_cudaup.watch({module!r}, {folders!r}, {home!r})")
+    for each in environment.frameworks:
+        if toolkit and each.name not in modules and _loads_same(each, toolkit):
+            # Whichever is imported first, the process must get the toolkit's, which are newer.
+            calls.append(f"_cudaup.watch({each.name!r}, {folders!r}, '')")
+    if environment.has("torch"):
+        calls.append(f"_cudaup.for_extensions({usage.build_variables(environment)!r})")
     site = environment.site_packages
     return [
         File(f"{site}/_cudaup.py", source("py/hook.py"), in_build=True),
         File(f"{site}/_cudaup.pth", "; ".join(calls) + "\n", in_build=True),
     ]
+
+
+def _loads_same(framework: Framework, toolkit: Toolkit) -> bool:
+    """Whether its own CUDA and cuDNN have the sonames of the toolkit's."""
+    ours = (framework.cuda, framework.cudnn)
+    theirs = (toolkit.cuda.version, toolkit.cudnn and toolkit.cudnn.version)
+    return all(
+        str(a).split(".")[0] == str(b).split(".")[0] for a, b in zip(ours, theirs, strict=True)
+    )
 
 
 def hook_updates(host: Host, environments: Sequence[Environment]) -> list[Step]:
@@ -79,17 +99,35 @@ def _suits(context: PlanContext, current: Environment, wanted: Environment) -> b
     def shape(environment: Environment) -> object:
         toolkit = environment.loaded_toolkit
         releases = [(each.name, each.version, each.variant) for each in environment.frameworks]
-        return releases, environment.python, toolkit and set(toolkit.paths)
+        return releases, environment.python, toolkit and set(toolkit.paths), _solved(environment)
 
     host = context.host
     if shape(current) != shape(wanted) or integrity.of_part(host, current):
         return False
+    if wanted.packages:
+        return not (
+            context.entry and wheel_drift(host, current.folder, packages.pins(wanted.packages))
+        )
     if wanted.python and (pins := context.pins(_lock_request(wanted).part)):
         has_own_python = len(host.closure(current.paths)) > 1
         return has_own_python and not wheel_drift(host, current.folder, pins)
     built_with = _contents(host, current.folder).built_with
     further = set(wanted.requirements) - set(current.requirements)
     return all(integrity.is_met(line, built_with) for line in further)
+
+
+def _solved(environment: Environment) -> object:
+    """What a project's packages put into a build, without how they came to be chosen."""
+    if not (solved := environment.packages):
+        return None
+    sources = tuple(replace(e, location="") if e.digest else e for e in solved.sources)
+    nvcc = solved.architectures and environment.toolkit and environment.toolkit.name
+    return replace(solved, project="", settings=(), inputs="", sources=sources), nvcc
+
+
+def _pins(context: PlanContext, wanted: Environment) -> tuple[Pin, ...]:
+    """The lock's wheels. A project's are its own pins, with or without a lock."""
+    return () if wanted.packages else context.pins(_lock_request(wanted).part)
 
 
 def _folder(context: PlanContext, wanted: Environment, current: Environment | None) -> str:
@@ -107,8 +145,8 @@ def _folder(context: PlanContext, wanted: Environment, current: Environment | No
             return False
         return folder not in was_active or (plain and not _is_customised(host, folder))
 
-    label = f"{wanted.name}-{wanted.frameworks[0].version}"
-    pins = list(map(str, context.pins(_lock_request(wanted).part)))
+    label = "-".join([wanted.name, *(each.version for each in wanted.frameworks[:1])])
+    pins = _solved(wanted) or list(map(str, _pins(context, wanted)))
     recipe = (wanted.python, wanted.requirements, toolkit and toolkit.paths, pins)
     return next(filter(is_usable, context.folders(label, *recipe)))
 
@@ -130,30 +168,59 @@ def _is_customised(host: Host, folder: str) -> bool:
 def _lock_request(environment: Environment) -> LockRequest:
     label = "+".join(f"{each.name}-{each.version}" for each in environment.frameworks)
     index = next((each.index for each in environment.frameworks if each.index), None)
-    names = (*environment.requirements, *ALWAYS)
+    links = (f"--find-links {each.links}" for each in environment.frameworks if each.links)
+    names = (*environment.requirements, *ALWAYS, *links)
     tools = tuple(dict.fromkeys(t for each in environment.frameworks for t in each.build_tools))
     return LockRequest("wheels", label, names, str(environment.python), tools, index)
 
 
-def _build(context: PlanContext, wanted: Environment, current: Environment | None) -> list[Step]:
-    assert wanted.python
-    folder, site, request = wanted.folder, wanted.site_packages, _lock_request(wanted)
+def _wheels(
+    context: PlanContext, wanted: Environment, current: Environment | None
+) -> tuple[list[str], tuple[str, ...]]:
+    """uv's options, and the lines of a requirements file, for all that is not built last."""
+    if solved := wanted.packages:
+        return ["--no-deps"], (*solved.indexes, *solved.pinned)
+    request = _lock_request(wanted)
     options = ["--index", request.index] if request.index else []
-    requirements = request.names
     if pins := context.pins(request.part):
-        options += ["--require-hashes", "--no-deps"]
-        requirements = tuple(
+        links = (line for line in request.names if line.startswith("--"))
+        lines = (
             " --hash=sha256:".join([f"{pin.name}=={pin.version}", *pin.hashes]) for pin in pins
         )
-    elif current and current.frameworks == wanted.frameworks and _has_freeze(context, current):
+        return [*options, "--require-hashes", "--no-deps"], (*links, *lines)
+    if current and current.frameworks == wanted.frameworks and _has_freeze(context, current):
         # A repair gives the versions that were there, and not today's.
         options += ["--constraint", f"{current.folder}/.installed"]
+    return options, request.names
 
-    own = (each.path for each in context.host.machine.pythons if each.version == wanted.python)
-    steps, interpreter = [], next(own, "")
-    if not interpreter:
-        step, interpreter = conda.python(context, wanted.python)
-        steps.append(step)
+
+def _python(context: PlanContext, wanted: Environment) -> tuple[list[Step], str]:
+    """The step that installs its Python, unless the host's own will do, and that Python's path."""
+    solved = wanted.packages
+    own = [each.path for each in context.host.machine.pythons if each.version == wanted.python]
+    if solved and solved.conda:
+        step, interpreter = packages.conda_base(context, wanted)
+    elif own and not (solved and solved.needs_headers):
+        return [], own[0]
+    else:
+        step, interpreter = conda.python(context, str(wanted.python))
+    return [step], interpreter
+
+
+def _claims(wanted: Environment) -> list[Action]:
+    """Keep pip from installing a second copy of what is there under another name, or from conda."""
+    lines = list(wanted.packages.provided) if wanted.packages else []
+    renamed = (line for line in wanted.requirements if line.startswith("tensorflow-gpu=="))
+    lines += [line.replace("-gpu", "") for line in renamed]
+    return [call("claim_package", wanted.site_packages, *line.split("==")) for line in lines]
+
+
+def _build(
+    context: PlanContext, wanted: Environment, current: Environment | None, earlier: str
+) -> list[Step]:
+    folder, site, solved = wanted.folder, wanted.site_packages, wanted.packages
+    options, requirements = _wheels(context, wanted, current)
+    steps, interpreter = _python(context, wanted)
     preflight: list[Action] = [Tool("uv")]
     python = sh(interpreter)
     if any(not step.done for step in steps):
@@ -171,39 +238,47 @@ def _build(context: PlanContext, wanted: Environment, current: Environment | Non
     ]
     # Users cannot write bytecode into root's folders, and would compile it at every import.
     bytecode = ["--compile-bytecode"] if context.layout.system_wide else []
-    for_cuda_11 = any(each.cuda.startswith("11.") for each in wanted.frameworks)
-    lacking = (
-        f"Compiling will not work without {' and '.join(request.optional)}, which the index lacks."
+    limits, limit_options = packages.build_options(wanted)
+    for_cuda_11 = any("-cu11" in line for line in requirements) or any(
+        each.cuda.startswith("11.") for each in wanted.frameworks
     )
-    arguments = sh("--python", folder, *bytecode, *options)
-    tools = Pip(arguments, (*requirements, *request.optional), or_remark=lacking)
+    on_conda = bool(solved and solved.conda)
+    visible = ["--system-site-packages"] if on_conda else []
+    arguments = sh("--python", folder, *bytecode, *limit_options, *options)
+    tools = () if solved or _pins(context, wanted) else _lock_request(wanted).optional
+    lacking = f"Compiling will not work without {' and '.join(tools)}, which the index lacks."
     build = Step(
         f"build-{wanted.name}",
         f"Install {wanted.title} with Python {wanted.python}",
         (
             Tool("uv"),
             call("begin_build", folder),
-            command("uv", "venv", "--python", interpreter, folder),
+            command("uv", "venv", "--python", interpreter, *visible, folder),
+            *limits,
             Pip(arguments, requirements),
-            *([tools] if request.optional and not pins else []),
+            *([Pip(arguments, (*requirements, *tools), or_remark=lacking)] if tools else []),
             *([call("link_nvrtc", f"{site}/nvidia")] if for_cuda_11 else []),
-            call("note_packages", folder),
+            *(packages.link_programs(wanted, interpreter) if on_conda else []),
+            *_claims(wanted),
             *(Call(file.shell, f"# write {file.path}") for file in hook(wanted)),
+            *packages.late_actions(wanted, [*bytecode, *limit_options], earlier),
+            call("note_packages", folder),
+            *usage.actions(wanted),
             call("end_build", folder, *needs),
         ),
         done=context.is_built(folder),
         preflight=tuple(preflight),
-        download_mb=sum(each.download_mb for each in wanted.frameworks),
+        download_mb=solved.download_mb if solved else sum(e.download_mb for e in wanted.frameworks),
         build=folder,
-        lock_request=request,
+        lock_request=None if solved else _lock_request(wanted),
     )
     return [*steps, build]
 
 
 def _carry_over(context: PlanContext, current: Environment, wanted: Environment) -> Step:
-    request, contents = _lock_request(wanted), _contents(context.host, current.folder)
-    pins = [f"{pin.name}=={pin.version}" for pin in context.pins(request.part)]
-    stack = [*(["--index", request.index] if request.index else []), *(pins or wanted.requirements)]
+    contents = _contents(context.host, current.folder)
+    pins = [f"{pin.name}=={pin.version}" for pin in _pins(context, wanted)]
+    stack = ["--constraint", usage.constraints_path(wanted), *(pins or wanted.requirements)]
     changed = sorted(name for name, _ in contents.wheels.items() - contents.built_with.items())
     theirs = [*changed, *(path.rpartition("site-packages/")[2] for path in contents.foreign)]
     listed = ", ".join(theirs[:8]) + (f" and {len(theirs) - 8} more" if len(theirs) > 8 else "")

@@ -3,14 +3,13 @@
 from dataclasses import replace
 from functools import cache
 
-from packaging.specifiers import SpecifierSet
-
+from cudaup import project
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.model.host import Host
-from cudaup.model.installed import Part, Toolkit, label, named
-from cudaup.model.machine import Machine
-from cudaup.model.request import Constraint, Request
+from cudaup.model.installed import Environment, Part, Toolkit, label, named
+from cudaup.model.lock import Entry
+from cudaup.model.request import Request
 from cudaup.model.stack import Stack
 from cudaup.plan import (
     activation,
@@ -19,6 +18,7 @@ from cudaup.plan import (
     environment,
     integrity,
     locked,
+    packages,
     remembered,
     repair,
     toolkit,
@@ -26,9 +26,8 @@ from cudaup.plan import (
 from cudaup.plan.context import PlanContext, manager_name
 from cudaup.plan.pending import still_to_do
 from cudaup.plan.steps import Plan, Step
-from cudaup.resolve import resolve
 
-_resolve = cache(resolve)  # Like hosts are solved once.
+_resolve = cache(project.resolve)  # Like hosts are solved once.
 
 
 def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
@@ -87,8 +86,9 @@ def requested(context: PlanContext) -> tuple[list[Part], list[Step]]:
         if not (main and constraint.allows(main.name)):
             further, own = toolkit.further(context, constraint)
             parts, steps = [*parts, further], steps + own
+    solved = context.stack.packages
     for name, frameworks in remembered.environments(context.request, context.stack):
-        built, own = environment.provide(context, name, frameworks, main)
+        built, own = environment.provide(context, Environment(name, frameworks, "", main, solved))
         parts, steps = [*parts, built], steps + own
     for each in context.stack.components:
         component, own = components.provide(context, each)
@@ -111,29 +111,45 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
     if request.lock:
         entry, request = locked.entry_for(request, host, catalog)
         machine = locked.without_own_software(host).machine
+        stack = _locked_stack(asked, request, entry, replace(host, machine=machine), catalog)
     else:
-        request = remembered.completed(request, installed)
+        request, kept = remembered.completed(request, installed, catalog)
         machine = remembered.preferring_pythons(host.machine, request, installed)
-    stack = remembered.keeping_builds(solve(request, machine, catalog), request, asked, installed)
+        if kept and kept.packages:
+            stack = project.resolve_as_before(
+                request, machine, catalog, kept.frameworks, kept.packages
+            )
+        else:
+            stack = _new_stack(asked, request, replace(host, machine=machine), catalog)
     host = replace(host, machine=replace(host.machine, pythons=machine.pythons))
     return PlanContext(request, host, stack, catalog, entry)
 
 
-def solve(request: Request, machine: Machine, catalog: Catalog) -> Stack:
-    """Resolve, with one Python for frameworks that are to share an environment."""
-    stack = _resolve(request, machine, catalog)
-    pythons = {each.python for each in stack.frameworks}
-    if not request.env or len(pythons) < 2:
-        return stack
-    if None in pythons:
-        reason = Reason(
-            "julia-shares-environment",
-            "Julia cannot share an environment with Python. Install it by itself.",
+def _new_stack(asked: Request, request: Request, host: Host, catalog: Catalog) -> Stack:
+    installed = host.installed
+    earlier = tuple(
+        (each.frameworks, each.packages) for each in installed.environments if each.packages
+    )
+    stack = _resolve(request, host.machine, catalog, earlier if request.has_packages else ())
+    if stack.packages:
+        return replace(stack, packages=packages.with_snapshots(stack.packages, host))
+    return remembered.keeping_builds(stack, request, asked, installed)
+
+
+def _locked_stack(
+    asked: Request, request: Request, entry: Entry, host: Host, catalog: Catalog
+) -> Stack:
+    if entry.packages:
+        solved = packages.with_snapshots(project.as_locked(asked, entry.packages), host)
+        return project.resolve_as_before(request, host.machine, catalog, entry.frameworks, solved)
+    if asked.project or asked.packages:
+        raise Conflict(
+            Reason(
+                "lock-lacks-project",
+                "The lock file has no project's packages. Run `cudaup lock` with them.",
+            )
         )
-        raise Conflict(reason)
-    oldest = min(map(str, pythons), key=lambda python: int(python.split(".")[1]))
-    python = Constraint(oldest, SpecifierSet(f"=={oldest}.*"))
-    return _resolve(replace(request, python=python), machine, catalog)
+    return _resolve(replace(request, env=None), host.machine, catalog)
 
 
 def _default_toolkit(context: PlanContext, asked: Request, parts: list[Part]) -> str | None:
@@ -145,7 +161,12 @@ def _default_toolkit(context: PlanContext, asked: Request, parts: list[Part]) ->
     names = (name for name, _ in remembered.environments(context.request, context.stack))
     replaced = [e for name in names if (e := named(before.environments, name)) and e not in parts]
     follows = any(e.toolkit and e.toolkit.name == before.default_toolkit for e in replaced)
-    moves = follows or asked.cuda or asked.lock or not context.request.frameworks
+    moves = (
+        follows
+        or asked.cuda
+        or asked.lock
+        or not (context.stack.frameworks or context.stack.packages)
+    )
     return toolkits[0] if moves else before.default_toolkit
 
 

@@ -5,10 +5,13 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
+from cudaup import settings
+from cudaup.catalog import Catalog
+from cudaup.errors import BadInput
 from cudaup.model.host import Host
 from cudaup.model.installed import AssumedGpu, Environment, Installed, Toolkit, named
 from cudaup.model.machine import Machine
-from cudaup.model.request import Constraint, Request
+from cudaup.model.request import FRAMEWORKS, Constraint, Request
 from cudaup.model.stack import Framework, Stack
 
 
@@ -28,14 +31,57 @@ def gpu_to_remember(request: Request, host: Host) -> AssumedGpu | None:
     return AssumedGpu(host.hostname, gpu.name, str(gpu.capability), gpu.known)
 
 
-def completed(request: Request, installed: Installed) -> Request:
-    """A request that names no framework and no CUDA is about those that are installed."""
-    if request.frameworks or names_libraries(request):
-        return request
-    default = installed.default
-    environment = named(installed.environments, request.env) or next(
-        (each for each in installed.environments if not default or _has(each, default.name)), None
+def completed(
+    request: Request, installed: Installed, catalog: Catalog
+) -> tuple[Request, Environment | None]:
+    """Fill a request in from what is installed, and say which environment it leaves as it is."""
+    if request.project:
+        return request, None
+    names_packages = request.packages is not None or request.as_of or request.python
+    if not (request.frameworks or names_libraries(request)):
+        environment = _meant(request, installed)
+        if environment and not (names_packages and environment.packages):
+            stays = not (request.packages or request.as_of)
+            return _as_installed(request, environment, installed), environment if stays else None
+        if not (environment or request.packages):
+            return _as_installed(request, None, installed), None
+        request = replace(request, env=environment.name) if environment else request
+    name = request.env or "-".join(name for name, _ in request.frameworks)
+    environment = named(installed.environments, name)
+    if not (environment and environment.packages):
+        return request, None
+    # An environment keeps its project and packages, under whatever this request says besides.
+    before = settings.parse(dict(environment.packages.settings), catalog)
+    fields = ("project", "packages", "as_of", "python", "cuda", "cudnn")
+    unsaid = {each: getattr(before, each) for each in fields if getattr(request, each) is None}
+    frameworks = dict(before.frameworks) | dict(request.frameworks)
+    return replace(
+        request,
+        **unsaid,
+        env=name,
+        frameworks=tuple((each, frameworks[each]) for each in FRAMEWORKS if each in frameworks),
+        source=before.source if request.source == "auto" else request.source,
+    ), None
+
+
+def _meant(request: Request, installed: Installed) -> Environment | None:
+    """The environment that a request with no framework and no CUDA is about."""
+    environments, default = installed.environments, installed.default
+    if request.packages and (request.env or len(environments) < 2):
+        return named(environments, request.env) if request.env else next(iter(environments), None)
+    if request.packages:
+        raise BadInput(
+            "There are several environments. Name the one for cuda_packages with cuda_env."
+        )
+    return named(environments, request.env) or next(
+        (each for each in environments if not default or _has(each, default.name)), None
     )
+
+
+def _as_installed(
+    request: Request, environment: Environment | None, installed: Installed
+) -> Request:
+    default = installed.default
     toolkit = environment.toolkit if environment and request.env else default
     if toolkit and toolkit.cuda.source in ("conda", "archive"):
         request = replace(request, source=toolkit.cuda.source)
@@ -56,7 +102,10 @@ def preferring_pythons(machine: Machine, request: Request, installed: Installed)
 
 def environments(request: Request, stack: Stack) -> Iterator[tuple[str, tuple[Framework, ...]]]:
     """The name and frameworks of each environment that the request is about."""
-    if request.env and stack.frameworks:
+    if stack.packages:
+        frameworks = "-".join(each.name for each in stack.frameworks)
+        yield request.env or stack.packages.project or frameworks or "default", stack.frameworks
+    elif request.env and stack.frameworks:
         yield request.env, stack.frameworks
     else:
         yield from ((each.name, (each,)) for each in stack.frameworks)

@@ -58,7 +58,7 @@ def _environment(context: PlanContext, old: Environment) -> tuple[Environment, l
     loaded, first = old.toolkit, list[Step]()
     if old.loaded_toolkit and integrity.of_part(context.host, old.loaded_toolkit):
         loaded, first = _toolkit(context, old.loaded_toolkit)
-    new, steps = environment.provide(context, old.name, old.frameworks, loaded)
+    new, steps = environment.provide(context, replace(old, toolkit=loaded))
     return new, first + steps
 
 

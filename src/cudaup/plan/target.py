@@ -9,6 +9,8 @@ from cudaup.model.request import Request
 from cudaup.plan import integrity
 from cudaup.verification import Check, Target
 
+PACKAGES = "packages"
+
 
 def require_installed(host: Host, request: Request) -> None:
     """Else a mistyped prefix would pass, on the strength of what the host has besides."""
@@ -19,9 +21,16 @@ def require_installed(host: Host, request: Request) -> None:
 
 
 def check_names(environment: Environment) -> list[str]:
-    """One for each framework: "torch", or "torch@model" in an environment named model."""
-    names = (each.name for each in environment.frameworks)
-    return [name if name == environment.name else f"{name}@{environment.name}" for name in names]
+    """One for each framework: "torch", or "torch@model" in an environment named model.
+
+    A project's other GPU packages have one between them.
+    """
+    names = [each.name for each in environment.frameworks]
+    names += [PACKAGES] if environment.packages else []
+    return [
+        name if name == environment.name != PACKAGES else f"{name}@{environment.name}"
+        for name in names
+    ]
 
 
 def target_for(
@@ -40,6 +49,11 @@ def target_for(
     return Target(
         prefix=host.prefix,
         environments=tuple(environments),
+        imports=tuple(
+            (f"{PACKAGES}@{each.name}", each.packages.imports, each.packages.preload)
+            for each in installed.environments
+            if each.packages
+        ),
         cuda_home=layout.path("cuda") if default else None,
         toolkits=tuple((each.name, each.home) for each in installed.toolkits if each != default),
         components=tuple(dict.fromkeys(components)),

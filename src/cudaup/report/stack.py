@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from cudaup.catalog.rows import series
 from cudaup.errors import Conflict
 from cudaup.lines import wrap
+from cudaup.model.packages import PackageSet
 from cudaup.model.stack import SOURCE_NAMES, Component, DriverChoice, Framework, Library, Stack
 
 
@@ -19,6 +20,8 @@ def stack_lines(stack: Stack) -> list[str]:
     if stack.cudnn:
         rows.append(("cuDNN", _library(stack.cudnn)))
     rows += [(each.name, _environment(each)) for each in stack.frameworks]
+    if stack.packages:
+        rows.append(("packages", _packages(stack.packages)))
     rows += [(each.name, _component(each)) for each in stack.components]
     lines = [line for name, text in rows for line in wrap(f"{name:<12}", text)]
     return lines + _list("Why", stack.reasons) + _list("Warnings", stack.warnings)
@@ -53,6 +56,12 @@ def _environment(environment: Framework) -> str:
         words.append(f"CUDA {environment.cuda}")
         words += [f"cuDNN {series(environment.cudnn)}"] if environment.cudnn else []
     return ", ".join(words)
+
+
+def _packages(packages: PackageSet) -> str:
+    count = len(packages.requirements)
+    when = f", as of {packages.as_of}" if packages.as_of else ""
+    return f"{count} for Python {packages.python}{when}"
 
 
 def _component(component: Component) -> str:

@@ -9,9 +9,9 @@ from cudaup.resolve import explain, suggestions
 from cudaup.resolve.components import find_component
 from cudaup.resolve.context import ResolveContext
 from cudaup.resolve.rejection import Rejection, Stage
-from cudaup.resolve.solve import solve
+from cudaup.resolve.solve import solve, unsupported
 
-__all__ = ["find_component", "resolve"]
+__all__ = ["attempt", "check_machine", "find_component", "resolve"]
 
 
 def resolve(request: Request, machine: Machine, catalog: Catalog) -> Stack:
@@ -24,3 +24,18 @@ def resolve(request: Request, machine: Machine, catalog: Catalog) -> Stack:
         if Stage.BUILD <= rejection.stage < Stage.COMPONENT:
             reason = suggestions.with_advice(context, reason)
     raise Conflict(reason, suggestions.find(context))
+
+
+def attempt(request: Request, machine: Machine, catalog: Catalog) -> Stack | None:
+    """As `resolve`, but with None for a conflict, whose suggestions take time to find."""
+    context = ResolveContext(request, machine, catalog)
+    try:
+        return explain.stack(context, solve(context))
+    except Rejection:
+        return None
+
+
+def check_machine(request: Request, machine: Machine, catalog: Catalog) -> None:
+    """Raise Conflict if this machine can have no version of anything."""
+    if reason := unsupported(ResolveContext(request, machine, catalog)):
+        raise Conflict(reason)

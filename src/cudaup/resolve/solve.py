@@ -37,7 +37,7 @@ class Solution:
 
 def solve(context: ResolveContext) -> Solution:
     """Find the best solution, or raise Rejection. Components never move it to another CUDA."""
-    if reason := _unsupported(context):
+    if reason := unsupported(context):
         raise Rejection(reason, Stage.MACHINE)
     solution = _search(context)
     chosen = components.choose(context, solution.driver, solution.versions)
@@ -85,7 +85,7 @@ def _score(solution: Solution) -> tuple[tuple[Version, ...], bool, int]:
     return (releases, solution.toolkit.cuda.source == "host", -max(behind, 0))
 
 
-def _unsupported(context: ResolveContext) -> Reason | None:
+def unsupported(context: ResolveContext) -> Reason | None:
     """Find what rules out every version, in the machine or among the settings."""
     machine, request = context.machine, context.request
     if machine.kind == "wsl1":

@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -96,7 +96,8 @@ class Session:
         prefix, deadline = self.request.prefix, time.monotonic() + WAIT_SECONDS
         for attempt in range(WAIT_SECONDS):
             _, output = self.transport.run(facts.script(prefix, deleting=deleting), timeout=300)
-            self.host = facts.parse(output, self.catalog, prefix_given=bool(prefix))
+            host = facts.parse(output, self.catalog, prefix_given=bool(prefix))
+            self.host = replace(host, is_local=self.name == "@local")
             if not self.host.changing:
                 return self.host
             if time.monotonic() > deadline:

@@ -15,6 +15,8 @@ class Target:
     prefix: str = "/opt/cudaup"
     environments: tuple[tuple[str, str], ...] = ()
     """Each framework that must be there, as "torch" or "torch@NAME", and its interpreter."""
+    imports: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = ()
+    """For each "packages@NAME" of those: its modules, and those of them that must load cuBLAS."""
     pythons: tuple[str, ...] = ()
     """Further Pythons, in which whichever frameworks are installed get checked."""
     cuda_home: str | None = None

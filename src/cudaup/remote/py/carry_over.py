@@ -5,6 +5,7 @@ carry_over.py OLD NEW UV-ARGUMENT...   with OLD's foreign files on standard inpu
 The arguments are the new environment's own requirements, which nothing may displace.
 """
 
+import configparser
 import glob
 import os
 import re
@@ -44,8 +45,8 @@ def packages(old: str, new: str, stack: List[str]) -> None:
         name: line for name, line in now.items() if line != ours.get(name) and not STACK.match(name)
     }
 
-    def install(lines: List[str]) -> bool:
-        command = ["uv", "pip", "install", "--python", new, *stack, "-r", "-"]
+    def install(lines: List[str], *options: str) -> bool:
+        command = ["uv", "pip", "install", "--python", new, *stack, *options, "-r", "-"]
         return not subprocess.run(command, input="\n".join(lines).encode()).returncode
 
     if not theirs or install(list(theirs.values())):
@@ -55,6 +56,8 @@ def packages(old: str, new: str, stack: List[str]) -> None:
         unpinned = name not in ours and "==" in line
         if install([*carried, line]):
             carried.append(line)
+        elif install([line], "--no-build-isolation", "--no-cache"):
+            pass  # An extension, whose build needs the new environment's torch.
         elif unpinned and install([*carried, name]):
             carried.append(name)
             remark(f"{line} does not fit the new environment, so it has another version of it.")
@@ -68,7 +71,9 @@ def files(old: str, new: str, foreign: List[str]) -> None:
         target = f"{new}/{path}"
         if path.startswith("lib/"):  # The new one may have another Python.
             target = os.path.join(site_packages(new), os.path.basename(path))
-        if CONFIGURATION.fullmatch(path) and not os.path.lexists(target):
+        if path == "pip.conf" and os.path.isfile(target):
+            _merge_settings(f"{old}/{path}", target, old)
+        elif CONFIGURATION.fullmatch(path) and not os.path.lexists(target):
             os.makedirs(os.path.dirname(target), exist_ok=True)
             shutil.copy2(f"{old}/{path}", target, follow_symlinks=False)
         else:
@@ -76,6 +81,22 @@ def files(old: str, new: str, foreign: List[str]) -> None:
     if left:
         more = f" and {len(left) - MAX_NAMED} more" if len(left) > MAX_NAMED else ""
         remark(f"These files of yours stay in {old}: {', '.join(left[:MAX_NAMED])}{more}.")
+
+
+def _merge_settings(theirs: str, ours: str, old: str) -> None:
+    """Their pip.conf, with the new environment's constraints in the place of the old one's."""
+    settings = configparser.RawConfigParser(strict=False)
+    try:
+        settings.read([ours, theirs])
+    except (configparser.Error, UnicodeError):
+        remark(f"{theirs} cannot be read, so it stays there.")
+        return
+    constraints = settings["install"]["constraint"].split()
+    own = [os.path.dirname(ours) + "/constraints.txt"]
+    own += [path for path in constraints if path not in own and not path.startswith(old + "/")]
+    settings["install"]["constraint"] = "\n".join(own)
+    with open(ours, "w") as file:
+        settings.write(file)
 
 
 def main(old: str, new: str, *stack: str) -> None:

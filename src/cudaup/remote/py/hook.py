@@ -10,7 +10,8 @@ import sys
 
 SITE_PACKAGES = os.path.dirname(os.path.realpath(__file__))
 # Each comes after those that it needs, so that no other copy of one is found first.
-LIBRARIES = "nvJitLink cudart nvrtc cublasLt cublas cufft curand cusparse cusolver cudnn cupti"
+LIBRARIES = """nvJitLink cudart nvrtc-builtins nvrtc cublasLt cublas cufft curand cusparse cusolver
+cudnn cupti"""
 
 TYPE_CHECKING = False  # Importing typing would slow every start.
 if TYPE_CHECKING:
@@ -79,7 +80,34 @@ _on_import = _OnImport()
 
 def watch(framework: str, folders: "list[str]", home: str) -> None:
     """When the framework is imported, load CUDA from these folders, else from NVIDIA's wheels."""
-    _on_import.add(framework, "cuda", lambda: _load_cuda(folders, home))
+    _on_import.add(framework, "cuda", lambda: _load_cuda(framework, folders, home))
+
+
+def for_extensions(variables: "dict[str, str]") -> None:
+    """Before torch builds an extension, tell it of this environment's ninja, nvcc and GPUs."""
+
+    def prepare() -> None:
+        build = SITE_PACKAGES.rsplit("/", 3)[0]
+        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{build}/bin"
+        if os.environ.get("CUDA_HOME") == build.rsplit("/", 3)[0] + "/cuda" and variables:
+            del os.environ["CUDA_HOME"]  # That is the default toolkit, which may be another.
+        for name, value in variables.items():
+            os.environ.setdefault(name, value)
+        if "TORCH_CUDA_ARCH_LIST" in variables:
+            _use_compiler_of(os.environ["CUDA_HOME"] + "/bin/nvcc")
+
+    _on_import.add("torch.utils.cpp_extension", "extensions", prepare)
+
+
+def _use_compiler_of(nvcc: str) -> None:
+    """torch refuses a g++ that is too new for its CUDA. cudaup's nvcc script names an older."""
+    import contextlib
+
+    with contextlib.suppress(OSError, ValueError), open(nvcc, "rb") as file:
+        words = os.fsdecode(file.read(4096)).split()
+        compiler = words[words.index("-ccbin") + 1]
+        os.environ.setdefault("CXX", compiler)
+        os.environ.setdefault("CC", "gcc".join(compiler.rsplit("g++", 1)))
 
 
 def preload(framework: str, folder: str, below: "int | None") -> None:
@@ -95,14 +123,21 @@ def preload(framework: str, folder: str, below: "int | None") -> None:
     _on_import.add(framework, folder, load)
 
 
-def _load_cuda(folders: "list[str]", home: str) -> None:
+def _load_cuda(module: str, folders: "list[str]", home: str) -> None:
     from glob import glob
 
     wheels = SITE_PACKAGES + "/nvidia"
-    folders = folders + glob(wheels + "/*/lib")
+    own = sorted(glob(wheels + "/*/lib"))
     for library in LIBRARIES.split():
-        found = (glob(f"{folder}/lib{library}.so.*") for folder in folders)
-        _load(sorted(next(filter(None, found), []), key=len)[:1])
+        found = (sorted(glob(f"{folder}/lib{library}.so.*"), key=len) for folder in folders)
+        # The wheels may hold two CUDAs, whose sonames differ.
+        in_wheels = [path for folder in own for path in glob(f"{folder}/lib{library}.so.*")]
+        _load(next((paths[:1] for paths in found if paths), in_wheels))
+    if module == "ctranslate2":
+        # It has a copy of cuDNN's front, which looks for the rest by name. One may need another.
+        _load(sorted(p for folder in folders + own for p in glob(folder + "/libcudnn_*.so.?")) * 2)
+    if module not in ("tensorflow", "jax"):
+        return
 
     # XLA compiles at run time, with ptxas and libdevice.
     homes = [each for each in (wheels + "/cuda_nvcc", home) if os.path.isdir(each + "/nvvm")]

@@ -103,3 +103,50 @@ conda_home() (
     fi
     find "$1/conda/lib" -maxdepth 1 -name 'lib[cn][uvp]*' -exec ln -st lib64 {} +
 )
+
+# pin_installed FOLDER: constraints that keep every package of the index as it is.
+pin_installed() { sed -n '/^[^ ]*==/p' "$1/.installed" >"$1/.pinned"; }
+
+# pin_stack FOLDER: adds to the environment's constraints the wheels that came with its frameworks.
+pin_stack() {
+    sed -En '/^(torch|triton|tensorflow(-gpu)?|jax|jaxlib|jax-cuda[^=]*|nvidia-(cu|nc|nv)[^=]*)==/p' \
+        "$1/.installed" >>"$1/constraints.txt"
+}
+
+# extend_activate FOLDER: with lines from stdin, which may set $_cudaup_undo for `deactivate` to run.
+extend_activate() {
+    # shellcheck disable=SC2016
+    sed -i 's/^deactivate *() *{$/&\n    eval "${_cudaup_undo-}"; unset _cudaup_undo/' "$1/bin/activate"
+    cat >>"$1/bin/activate"
+}
+
+# claim_package SITE NAME VERSION: installers take it for installed, though its files are another's.
+claim_package() {
+    mkdir "$1/$2-$3.dist-info"
+    printf 'Metadata-Version: 2.1\nName: %s\nVersion: %s\n' "$2" "$3" >"$1/$2-$3.dist-info/METADATA"
+    printf '%s,,\n' "$2-$3.dist-info/METADATA" "$2-$3.dist-info/RECORD" >"$1/$2-$3.dist-info/RECORD"
+}
+
+# link_programs FROM TO: those that TO has no other of, and that are no part of FROM's Python.
+link_programs() {
+    for program in "$1"/*; do
+        case ${program##*/} in python* | pip* | pydoc* | idle* | 2to3*) continue ;; esac
+        exists "$2/${program##*/}" || ln -s "$program" "$2/"
+    done
+}
+
+# receive_source FOLDER PYTHON: unpacks the tar file that is on stdin, gzipped and in base64.
+receive_source() {
+    mkdir -p "$1"
+    base64 -d >"$1.tar.gz"
+    "$2" -IBS -W ignore -m tarfile -e "$1.tar.gz" "$1"
+    rm "$1.tar.gz"
+}
+
+# copy_source OLD NEW: without the objects of the earlier build.
+copy_source() {
+    [ -d "$1" ] || die "$1 is gone, and its original has changed. Run apply with cuda_project."
+    mkdir -p "${2%/*}"
+    cp -a "$1" "$2"
+    rm -rf "$2/build"
+}

@@ -230,7 +230,9 @@ def jax(compute: bool) -> Iterator[Result]:
         except Exception as error:
             library = name.replace("cuda_runtime", "cudart")
             raise Failure(f"{title} cannot load lib{library}: {error}") from None
-    yield _ready(title, None, cudnn_version(versions.cudnn_build_version()))
+    if not versions:
+        _require(title, ["cudart", "cublas", "cufft", "cusolver", "cudnn"])
+    yield _ready(title, None, cudnn_version(versions.cudnn_build_version()) if versions else ())
     if not compute:
         return
     doing("listing JAX's devices")
@@ -251,13 +253,17 @@ def jax(compute: bool) -> Iterator[Result]:
 
 
 def _jax_versions(title: str) -> Any:
-    """The module through which JAX itself asks each CUDA library for its version."""
+    """The module through which JAX itself asks each CUDA library for its version.
+
+    None for an old GPU build, which has no such module.
+    """
     for major in (13, 12, 11):
         if find_spec(f"jax_cuda{major}_plugin"):
             plugin = _import(f"jax_plugins.xla_cuda{major}")
             getattr(plugin, "_load_nvidia_libraries", int)()
             return _import(f"jax_cuda{major}_plugin._versions")
     versions = getattr(import_module("jax._src.lib"), "cuda_versions", None)
-    if not versions:
+    site = glob.escape(sysconfig.get_paths()["purelib"])
+    if not (versions or glob.glob(f"{site}/jaxlib-*+cuda*")):
         raise Failure(f"{title}: a CUDA-enabled jaxlib is not installed", "cpu-only-build")
     return versions

@@ -155,6 +155,14 @@ def _framework(
     if name == "julia":
         session.add_pair(environment.name, julia.probe(session, environment.program))
         return
+    for check, modules, loading in session.target["imports"]:
+        if check == environment.name:
+            arguments = {"modules": modules, "loading": loading, "has_driver": compute}
+            [result] = session.probe(
+                "packages.imports", 1, environment.program, None, LONG, **arguments
+            )
+            session.add(check, result)
+            return
     # A framework has to find the compatibility driver by itself.
     env = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
     results = session.probe(

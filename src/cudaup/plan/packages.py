@@ -1,0 +1,129 @@
+"""A project's part in building an environment: its Python, its pins, and what is built last."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cudaup.errors import Conflict, Reason
+from cudaup.model.host import Host
+from cudaup.model.installed import Environment
+from cudaup.model.lock import Pin
+from cudaup.model.packages import LocalSource, PackageSet
+from cudaup.plan import usage
+from cudaup.plan.actions import Action, Call, File, Pip, Upload, call, sh
+from cudaup.plan.context import PlanContext
+from cudaup.plan.sources import conda
+from cudaup.plan.steps import Step
+from cudaup.project import snapshot
+
+
+def with_snapshots(packages: PackageSet, host: Host) -> PackageSet:
+    """Note the state of each local package that is to be copied, so that a change rebuilds it.
+
+    An editable one is used where it is, if that is on the host and the prefix is a user's own.
+    An extension never is, since building it there would break the environment that is in use.
+    """
+
+    def noted(source: LocalSource) -> LocalSource:
+        is_own = host.is_local and not host.layout.system_wide
+        in_place = is_own and source.editable and not source.extension
+        return replace(source, digest="" if in_place else snapshot.digest(Path(source.location)))
+
+    return replace(packages, sources=tuple(map(noted, packages.sources)))
+
+
+def pins(packages: PackageSet) -> tuple[Pin, ...]:
+    parts = (line.partition("==") for line in packages.pins if " @ " not in line)
+    return tuple(Pin(name, version, ()) for name, _, version in parts)
+
+
+def conda_base(context: PlanContext, wanted: Environment) -> tuple[Step, str]:
+    """The step that installs a Python with the project's conda packages, and that Python's path."""
+    assert wanted.packages
+    label, specs = f"conda-{wanted.python}", [f"python={wanted.python}", *wanted.packages.conda]
+    folder = context.folder(label, specs)
+    path = f"{folder}/bin/python{wanted.python}"
+    title = ", ".join([f"Python {wanted.python}", *(spec.split()[0] for spec in specs[1:])])
+    size = 2500 if wanted.packages.provided else 200
+    return conda.build(context, title, label, folder, specs, [path], size), path
+
+
+def link_programs(wanted: Environment, interpreter: str) -> list[Action]:
+    """Put conda's programs, such as ffmpeg, beside the environment's own."""
+    folder = interpreter.rpartition("/")[0]
+    does = f"# link the programs of {folder} into {wanted.folder}/bin"
+    return [call("link_programs", folder, f"{wanted.folder}/bin", does=does)]
+
+
+def build_options(wanted: Environment) -> tuple[list[Action], list[str]]:
+    """The file and uv's options that hold build tools to the project's time."""
+    lines = wanted.packages.build_constraints if wanted.packages else ()
+    path = f"{wanted.folder}/.build-constraints"
+    file = File(path, "".join(f"{line}\n" for line in lines), in_build=True)
+    return ([file], ["--build-constraints", path]) if lines else ([], [])
+
+
+def late_actions(wanted: Environment, options: Sequence[str], earlier: str) -> Iterator[Action]:
+    """Install what has to be built beside all the rest. `earlier` has the same sources."""
+    packages, folder = wanted.packages, wanted.folder
+    if not packages:
+        return
+    # Each group is one run of uv: whether it is of extensions, and whether it was solved.
+    groups: dict[tuple[bool, bool], list[str]] = {
+        (False, False): list(packages.unsolved),
+        (False, True): [],
+        (True, True): list(packages.extensions),
+        (True, False): list(packages.unsolved_extensions),
+    }
+    for source in packages.sources:
+        path = Path(source.location)
+        if source.digest:
+            copy = f"{folder}/src/{source.number}"
+            yield _copy(source, copy, folder, earlier)
+            path = (
+                Path(copy, path.name) if source.location.endswith(snapshot.ARCHIVES) else Path(copy)
+            )
+        extras = f"[{','.join(source.extras)}]" if source.extras else ""
+        line = f"{'-e ' if source.editable else ''}{path.as_uri()}{extras}"
+        groups[source.extension, source.solved].append(line)
+    for (is_extension, is_solved), lines in groups.items():
+        if not lines:
+            continue
+        flags = ["--python", folder, "--no-sources", *options]
+        if is_solved:
+            flags.append("--no-deps")
+        else:
+            yield call("note_packages", folder)
+            yield call("pin_installed", folder)
+            flags += ["--constraint", f"{folder}/.pinned"]
+            flags += ["--exclude-newer", packages.as_of] if packages.as_of else []
+        if is_extension:
+            yield _for_nvcc(wanted)
+            # uv's cache would hand back a wheel that was built against another torch.
+            flags.append("--no-cache")
+            flags += ["--no-build-isolation"] if wanted.has("torch") else []
+        yield Pip(sh(*flags), (*packages.indexes, *lines))
+
+
+def _copy(source: LocalSource, copy: str, folder: str, earlier: str) -> Action:
+    path = Path(source.location)
+    if path.exists() and snapshot.digest(path) == source.digest:
+        return Upload(source.location, copy, f"{folder}/bin/python", snapshot.pack(path))
+    if not earlier:
+        raise Conflict(
+            Reason(
+                "source-changed",
+                "{path} has changed since the plan was made. Run again.",
+                path=source.location,
+            )
+        )
+    old = f"{earlier}/src/{source.number}"
+    return call("copy_source", old, copy, does=sh("cp", "-a", old, copy))
+
+
+def _for_nvcc(wanted: Environment) -> Action:
+    variables = usage.build_variables(wanted)
+    path = ":".join(usage.program_folders(wanted))
+    lines = [sh("export", f"{name}={value}") for name, value in variables.items()]
+    text = "\n".join([*lines, f'export PATH={sh(path)}:"$PATH"'])
+    return Call(text, text)

@@ -1,0 +1,88 @@
+"""From a project's requirements to a Stack: the resolver, with a package index and uv beside it.
+
+Its modules are imported when they are needed, so that a request for frameworks starts no slower.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from cudaup import resolve as resolver
+from cudaup.catalog import Catalog
+from cudaup.errors import Conflict, Reason
+from cudaup.model.machine import Machine
+from cudaup.model.packages import PackageSet
+from cudaup.model.request import Request
+from cudaup.model.stack import Framework, Stack
+
+__all__ = ["as_locked", "resolve", "resolve_as_before"]
+
+
+def resolve(
+    request: Request,
+    machine: Machine,
+    catalog: Catalog,
+    earlier: Iterable[tuple[tuple[Framework, ...], PackageSet]] = (),
+) -> Stack:
+    """Choose the stack and, if the request has any, all the packages that go with it.
+
+    An `earlier` answer to the same question stands, and needs no network. Nor does a request
+    for frameworks alone.
+    """
+    if not request.has_packages:
+        return resolver.resolve(request, machine, catalog)
+    from cudaup.project.solve import solve
+
+    return solve(request, machine, catalog, tuple(earlier))
+
+
+def resolve_as_before(
+    request: Request,
+    machine: Machine,
+    catalog: Catalog,
+    frameworks: tuple[Framework, ...],
+    packages: PackageSet,
+) -> Stack:
+    """The stack for packages that were solved earlier, whatever their project says now."""
+    from cudaup.project.solve import kept
+
+    resolver.check_machine(replace(request, source="auto"), machine, catalog)
+    if stack := kept(request, machine, catalog, frameworks, packages):
+        return stack
+    raise Conflict(
+        Reason(
+            "packages-do-not-suit",
+            "The packages of {project} were solved for {hardware}, and do not suit this machine "
+            "with these settings. Name cuda_project or cuda_packages to solve them again.",
+            project=packages.project or "this environment",
+            hardware=packages.hardware,
+        )
+    )
+
+
+def as_locked(request: Request, packages: PackageSet) -> PackageSet:
+    """A lock's packages, if the request's project is the one that was locked."""
+    from cudaup.project.solve import fingerprint, gather, moved
+
+    if not (request.project or request.packages):
+        if packages.sources:
+            raise Conflict(
+                Reason(
+                    "lock-needs-project",
+                    "The lock file has local packages of {project}. Name cuda_project too.",
+                    project=packages.project,
+                )
+            )
+        return packages
+    if request.packages is None:
+        request = replace(
+            request, packages=tuple(dict(packages.settings).get("cuda_packages", "").split())
+        )
+    project = gather(request)
+    if fingerprint(project) != packages.inputs:
+        raise Conflict(
+            Reason(
+                "lock-out-of-date",
+                "The requirements have changed since they were locked. Run `cudaup lock` again.",
+            )
+        )
+    return moved(packages, project)

@@ -1,0 +1,312 @@
+"""The search for a project's frameworks and packages, given the host and the Python."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudaup.catalog import Catalog
+from cudaup.catalog.ecosystem import Ecosystem, GpuLibrary, LibraryBuild
+from cudaup.catalog.rows import FrameworkBuild, series
+from cudaup.errors import Conflict
+from cudaup.model.machine import Machine
+from cudaup.model.request import Request
+from cudaup.model.stack import Stack
+from cudaup.project import conda, conflicts, dates, demands, problems, uv
+from cudaup.project.candidates import (
+    Builds,
+    Candidate,
+    Libraries,
+    candidates,
+    library_builds,
+    python_constraint,
+    ranked,
+)
+from cudaup.project.dates import Cutoff
+from cudaup.project.demands import FRAMEWORKS, Demands
+from cudaup.project.files.project import Dependency, Origin, Project
+from cudaup.project.index import PackageIndex
+from cudaup.project.pylock import Package
+from cudaup.project.wheels import WheelSolver
+
+# Each try runs uv, for seconds. A project that fails this often has a fault of its own.
+_RELEASE_TRIES = 3
+"""For each source of builds."""
+
+
+@dataclass(frozen=True)
+class Context:
+    request: Request
+    machine: Machine
+    catalog: Catalog
+    project: Project
+    solver: WheelSolver
+    needs_nvcc: bool = False
+
+    @property
+    def index(self) -> PackageIndex:
+        return self.solver.index
+
+    @property
+    def ecosystem(self) -> Ecosystem:
+        return self.catalog.ecosystem
+
+
+@dataclass(frozen=True)
+class Solution:
+    stack: Stack
+    candidate: Candidate
+    python: str
+    project: Project
+    """With the lines that apply to this Python."""
+    packages: Sequence[Package]
+    conda: Sequence[str]
+    from_conda: dict[str, str]
+    """The versions of torch and its companions, where conda-forge supplies them."""
+    cutoff: Cutoff | None
+    needs_nvcc: bool
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The search, given the Python."""
+
+    context: Context
+    python: str
+
+    @cached_property
+    def demands(self) -> Demands:
+        context = self.context
+        arch = context.machine.arch
+        return demands.demands(context.project, context.request, context.catalog, self.python, arch)
+
+    @cached_property
+    def lines(self) -> tuple[Dependency, ...]:
+        project = self.demands.project
+        self.context.index.prefetch(line.name for line in project.dependencies + project.locked)
+        return project.dependencies + project.locked
+
+    @cached_property
+    def cutoff(self) -> Cutoff | None:
+        if self.context.request.as_of:
+            return Cutoff(self.context.request.as_of)
+        return dates.default_cutoff(self.lines, self.context.index)
+
+    @cached_property
+    def has_builds(self) -> bool:
+        """Whether each framework that the project names has a GPU build for this Python."""
+        return all(map(self._has_build, self.demands.named))
+
+    @cached_property
+    def best_build(self) -> FrameworkBuild | None:
+        """The first framework's build that would be taken if any Python would do."""
+        request = self.context.request
+        working = self._working(*self._choices(python=None), request)
+        return next((candidate.lead for candidate, _ in working), None)
+
+    def solve(self) -> Solution:
+        cutoff, packages = self.probe
+        found = _versions(packages)
+        builds, libraries = self._choices(self.python)
+        request = replace(self.context.request, python=python_constraint(self.python))
+        failures = []
+        tries: Counter[object] = Counter()
+        for candidate, stack in self._working(builds, libraries, request):
+            lead = candidate.lead
+            source = lead and (bool(lead.index), conda.supplies(lead))
+            release = lead and (lead.version.release[:2], lead.variant)
+            if lead and (tries[release] or tries[source] == _RELEASE_TRIES):
+                continue
+            tries.update([release, source])
+            try:
+                return self._complete(candidate, stack, self._moved(cutoff, stack, found), found)
+            except Conflict as conflict:
+                failures.append(conflict)
+        raise failures[0] if failures else self._why_none(builds, libraries)
+
+    def _has_build(self, name: str) -> bool:
+        builds = ranked(self.context.catalog.builds(name), self.demands.frameworks[name], None)
+        return any(self.python in build.pythons for build in builds)
+
+    @cached_property
+    def probe(self) -> tuple[Cutoff | None, list[Package]]:
+        """Solve with no thought of GPUs, to learn what the project brings and of which time."""
+        project = demands.free_nvidia_pins(self.demands.project, self.context.ecosystem)
+        for name in self.demands.named:
+            if not self._has_build(name):
+                raise self._why_none({name: []}, {})
+        cutoffs = [self.cutoff]
+        if self.cutoff and self.cutoff.cause:
+            # The lines give the earliest date that is possible, and their dependencies may not.
+            later = (self.cutoff.day + timedelta(days) for days in (90, 365))
+            cutoffs += [*(replace(self.cutoff, day=day) for day in later), None]
+        failures = []
+        for cutoff in cutoffs:
+            # Old releases of jaxlib have left the default index.
+            problem = self._problem(project, cutoff, list(self.context.ecosystem.aliases))
+            try:
+                packages = self.context.solver.solve(problem, project)
+            except Conflict as conflict:
+                failures.append(conflict)
+                continue
+            return cutoff, packages
+        raise self._dated(failures[-1], cutoffs[-1])
+
+    def _choices(self, python: str | None) -> tuple[Builds, Libraries]:
+        """The builds of each framework and GPU library that the probe found, best first."""
+        found = _versions(self.probe[1])
+        libraries = (each for each in self.context.ecosystem.library if each.package in found)
+        return (
+            {name: self._builds(name, found[name], python) for name in self._frameworks(found)},
+            {each: self._library_builds(each, found[each.package]) for each in libraries},
+        )
+
+    def _frameworks(self, found: dict[str, Version]) -> list[str]:
+        # TensorFlow 2.12 depends on jax, for a converter that needs no GPU.
+        unused = "jax" not in self.demands.named and series(str(found.get("tensorflow"))) == "2.12"
+        return [name for name in FRAMEWORKS if name in found and not (unused and name == "jax")]
+
+    def _builds(self, name: str, newest: Version, python: str | None) -> list[FrameworkBuild]:
+        context, demand = self.context, self.demands.frameworks[name]
+        builds = list(context.catalog.builds(name))
+        if context.project.channels:
+            builds = conda.with_torch_builds(builds, context.ecosystem)
+        builds = [each for each in builds if each.arch == context.machine.arch]
+        builds = [each for each in builds if not python or python in each.pythons]
+        builds = ranked(builds, demand, newest)
+        timely = [build for build in builds if build.version <= newest]
+        leads = not any(
+            other in self.demands.named for other in FRAMEWORKS[: FRAMEWORKS.index(name)]
+        )
+        # Only a default date gives way to a GPU that needs a later release.
+        return timely if timely and (context.request.as_of or not leads) else builds
+
+    def _library_builds(self, library: GpuLibrary, newest: Version) -> list[LibraryBuild]:
+        lines = self.demands.project.lines_of(library.package)
+        specifier = SpecifierSet(
+            ",".join([f"<={newest}", *(str(each.specifier) for each in lines)])
+        )
+        releases = [each.version for each in self.context.index.releases(library.package)]
+        return library_builds(library, [newest, *releases], specifier) or list(library.builds[-1:])
+
+    def _working(
+        self, builds: Builds, libraries: Libraries, request: Request
+    ) -> Iterator[tuple[Candidate, Stack]]:
+        """The candidates that this machine can run, those that keep its driver first."""
+        context, replacing = self.context, []
+        for candidate in candidates(builds, libraries):
+            stack = candidate.stack(
+                request, context.machine, context.catalog, needs_nvcc=context.needs_nvcc
+            )
+            if stack and context.machine.driver and stack.driver.action == "install":
+                replacing.append((candidate, stack))
+            elif stack:
+                yield candidate, stack
+        yield from replacing
+
+    def _moved(
+        self, cutoff: Cutoff | None, stack: Stack, found: dict[str, Version]
+    ) -> Cutoff | None:
+        """A framework that is held to one release dates the project as a pin would."""
+        if self.context.request.as_of or (self.cutoff and not cutoff):
+            return cutoff
+        pins = []
+        for each in stack.frameworks:
+            is_held = Version(each.version) != found[each.name]
+            if cutoff or is_held or self.demands.frameworks[each.name].specifier:
+                line = Requirement(f"{each.name}=={each.version}")
+                pins.append(Dependency(line, Origin(f"{each.name} {each.version}")))
+        moved = dates.default_cutoff([*self.lines, *pins], self.context.index)
+        return max(filter(None, (cutoff, moved)), key=lambda each: each.day, default=None)
+
+    def _complete(
+        self, candidate: Candidate, stack: Stack, cutoff: Cutoff | None, found: dict[str, Version]
+    ) -> Solution:
+        """Solve the packages around a candidate's frameworks."""
+        context, known, written = self.context, self.context.ecosystem, self.demands.project
+        project = demands.free_nvidia_pins(written, known) if candidate.lead else written
+        project = project.without(*candidate.builds)
+        stack, notes = problems.without_outranked(stack, project)
+        specs, from_conda = conda.packages(
+            project, candidate.lead, found, self.python, context.machine
+        )
+        problem = self._problem(project, cutoff, [*problems.other_tensorflow(stack), *from_conda])
+        problem = problems.with_stack(problem, stack, candidate, known)
+        try:
+            packages = context.solver.solve(problem, written)
+            compiles = context.needs_nvcc or self._compiles(packages, project)
+            if compiles and not context.needs_nvcc:
+                return replace(self, context=replace(context, needs_nvcc=True)).solve()
+            extensions = [*filter(context.solver.is_extension, packages)]
+            if compiles or extensions or any(each.is_extension for each in project.sources):
+                lines = [*problem.requirements, *known.extension_tools]
+                packages = context.solver.solve(replace(problem, requirements=lines), written)
+        except Conflict as conflict:
+            raise self._dated(conflict, cutoff) from None
+        notes = [*self.demands.notes, *_held(stack, found), *notes]
+        return Solution(
+            stack,
+            candidate,
+            self.python,
+            written,
+            packages,
+            specs,
+            from_conda,
+            cutoff,
+            compiles,
+            notes,
+        )
+
+    def _compiles(self, packages: Sequence[Package], project: Project) -> bool:
+        """Whether anything needs nvcc. A repository that needs torch to be built is taken to."""
+        solver = self.context.solver
+        remote = (each for each in project.sources if not each.is_local)
+        return any(map(solver.has_cuda, packages)) or any(
+            solver.unbuilt.get(s.location) for s in remote
+        )
+
+    def _problem(self, project: Project, cutoff: Cutoff | None, excluded: list[str]) -> uv.Problem:
+        context = self.context
+        problem = problems.of(project, self.python, context.machine, excluded)
+        if not cutoff:
+            return problem
+        return problems.dated(problem, project, cutoff.day, context.index, context.ecosystem)
+
+    def _dated(self, conflict: Conflict, cutoff: Cutoff | None) -> Conflict:
+        when = " and the packages of {as_of}; cuda_as_of sets another date." if cutoff else "."
+        fields = {"python": self.python, "as_of": cutoff and cutoff.day}
+        return Conflict(
+            conflict.reason.within("{reason} That is with Python {python}" + when, **fields)
+        )
+
+    def _why_none(self, builds: Builds, libraries: Libraries) -> Conflict:
+        context = self.context
+        return conflicts.why_none(
+            context.request,
+            context.machine,
+            context.catalog,
+            self.python,
+            self.demands,
+            builds,
+            libraries,
+        )
+
+
+def _held(stack: Stack, found: dict[str, Version]) -> Iterator[str]:
+    for each in stack.frameworks:
+        if Version(each.version) != found[each.name]:
+            yield (
+                f"By itself the project would take {each.name} {found[each.name]}. {each.version} "
+                "is the nearest whose GPU build suits this machine and the other packages; one on "
+                "the default index comes first."
+            )
+
+
+def _versions(packages: Sequence[Package]) -> dict[str, Version]:
+    return {each.name: Version(each.version) for each in packages if each.version}

@@ -1,0 +1,55 @@
+"""A project's own time, and the Python that was usual then."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from cudaup.project.files.project import Dependency
+from cudaup.project.index import PackageIndex, Release
+
+# Packages that belong together are uploaded hours apart, as torchvision is after torch.
+_MARGIN = timedelta(days=2)
+# Packages take this long to publish wheels for a new Python, and drop it at its end of life.
+_SETTLED = (timedelta(days=270), timedelta(days=5 * 365))
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    day: date
+    cause: Dependency | None = None
+    """The line that it was drawn from; None where `cuda_as_of` gave it."""
+
+
+def default_cutoff(lines: Sequence[Dependency], index: PackageIndex) -> Cutoff | None:
+    """The first day on which every line could be met, if any of them pins an outdated release."""
+    if not any(line.is_pin and _is_outdated(line, index) for line in lines):
+        return None
+    cutoffs = []
+    for line in lines:
+        days = [
+            each.uploaded for each in index.matching(line.name, line.specifier) if each.uploaded
+        ]
+        if days:
+            cutoffs.append(Cutoff(min(days) + _MARGIN, line))
+    return max(cutoffs, key=lambda cutoff: cutoff.day, default=None)
+
+
+def _is_outdated(line: Dependency, index: PackageIndex) -> bool:
+    final = [r for r in index.releases(line.name) if not (r.version.is_prerelease or r.yanked)]
+    return bool(final) and not line.specifier.contains(final[-1].version)
+
+
+def available(line: Dependency, day: date | None, index: PackageIndex) -> list[Release]:
+    """The releases that a line allows and that were out by then, oldest first."""
+    releases = index.matching(line.name, line.specifier)
+    return [each for each in releases if not day or (each.uploaded or day) <= day] or releases
+
+
+def without_wheels(releases: Iterable[Sequence[Release]], python: str, arch: str) -> int:
+    """How many packages, each given by its releases, would have to be compiled for a Python."""
+    return sum(not any(each.has_wheel(python, arch) for each in group) for group in releases)
+
+
+def is_settled(released: date | None, day: date) -> bool:
+    """Whether a Python that was released then was in common use on this day."""
+    return released is not None and _SETTLED[0] <= day - released <= _SETTLED[1]

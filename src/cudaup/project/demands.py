@@ -1,0 +1,189 @@
+"""What a project and the settings ask for together, sorted into frameworks and all the rest."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from cudaup.catalog import Catalog
+from cudaup.catalog.ecosystem import Ecosystem
+from cudaup.model.request import Constraint, Request
+from cudaup.project.files.project import Dependency, Origin, Project, Source
+
+# In the order in which they decide NVIDIA's libraries: torch pins them, and JAX sets floors.
+FRAMEWORKS = ("torch", "jax", "tensorflow")
+# What is released with torch, in step with it.
+COMPANIONS = ("torchvision", "torchaudio", "xformers", "triton")
+
+FRAMEWORK_INDEX = re.compile(
+    r"://(download\.pytorch\.org/whl|storage\.googleapis\.com/jax-releases)"
+)
+_WHEEL = re.compile(
+    r".*/(torch|torchvision|torchaudio|jaxlib|tensorflow(?:_gpu)?)-(\d[^-/]*)-.*whl"
+)
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What is asked of one framework."""
+
+    lines: tuple[Dependency, ...] = ()
+    variant: str | None = None
+    """The build that a line names, as in 2.0.1+cu118."""
+    preferred: str | None = None
+    """The build whose index the project names."""
+
+    @property
+    def specifier(self) -> SpecifierSet:
+        return SpecifierSet(",".join(str(line.specifier) for line in self.lines))
+
+    @property
+    def constraint(self) -> Constraint:
+        text = str(self.specifier).removeprefix("==") or "latest"
+        return Constraint(
+            f"{text}+{self.variant}" if self.variant else text, self.specifier, self.variant
+        )
+
+
+@dataclass(frozen=True)
+class Demands:
+    """For one Python on one kind of host."""
+
+    project: Project
+    """With each framework under its own name, and with no choice of build."""
+    frameworks: dict[str, Demand]
+    notes: tuple[str, ...]
+
+    @property
+    def named(self) -> list[str]:
+        """The frameworks that it names itself, or that its lock does."""
+        names = {line.name for line in self.project.dependencies + self.project.locked}
+        return [name for name in FRAMEWORKS if name in names]
+
+
+def demands(
+    project: Project, request: Request, catalog: Catalog, python: str, arch: str
+) -> Demands:
+    """Apply the markers, take the builds off the lines, and let the settings outrank the files."""
+    ecosystem = catalog.ecosystem
+    project = _by_name(_for_host(project, python, arch).without(*ecosystem.ignored))
+    named = _torch_build(str(line.specifier) for line in project.lines_of("torch"))
+    variants = {"torch": None if request.cuda else named}
+    project, notes = _plain(project, ecosystem), []
+    for name, constraint in request.frameworks:
+        allowed = [each for each in catalog.versions(name) if constraint.allows(each)]
+        outranked = [
+            line for line in project.lines_of(name) if not any(line.specifier.filter(allowed))
+        ]
+        if outranked:
+            notes.append(f"{name}={constraint} outranks {outranked[0].origin}.")
+            project = project.without(name)
+        if outranked and name == "torch":
+            project = _unpinned(project, *COMPANIONS)
+        if outranked or constraint.variant:
+            variants[name] = constraint.variant
+        origin = Origin("a setting", text=f"{name}={constraint}")
+        setting = Dependency(Requirement(f"{name}{constraint.specifier}"), origin)
+        project += Project(dependencies=(setting,))
+    theirs = [each for each in project.indexes if FRAMEWORK_INDEX.search(each.url)]
+    preferred = {"torch": _torch_build(index.url for index in theirs)}
+    return Demands(
+        replace(project, indexes=tuple(each for each in project.indexes if each not in theirs)),
+        {n: Demand(project.lines_of(n), variants.get(n), preferred.get(n)) for n in FRAMEWORKS},
+        tuple(notes),
+    )
+
+
+def free_nvidia_pins(project: Project, ecosystem: Ecosystem) -> Project:
+    """A freeze or a lock pins the libraries of one build, which may not be this host's."""
+    wheels = [*ecosystem.wheels.all, "cuda-bindings"]
+    pinned = [name for name in wheels if any(line.is_pin for line in project.lines_of(name))]
+    return project.without(*pinned)
+
+
+def _for_host(project: Project, python: str, arch: str) -> Project:
+    environment = {
+        "implementation_name": "cpython",
+        "os_name": "posix",
+        "platform_machine": arch,
+        "platform_python_implementation": "CPython",
+        "platform_system": "Linux",
+        "python_full_version": f"{python}.99",
+        "python_version": python,
+        "sys_platform": "linux",
+    }
+
+    def applies(marker: Marker | str | None) -> bool:
+        return marker is None or Marker(str(marker)).evaluate(environment)
+
+    def kept(lines: tuple[Dependency, ...]) -> tuple[Dependency, ...]:
+        return tuple(_edit(each) for each in lines if applies(each.requirement.marker))
+
+    return replace(
+        project,
+        dependencies=kept(project.dependencies),
+        constraints=kept(project.constraints),
+        locked=kept(project.locked),
+        overrides=kept(project.overrides),
+        sources=tuple(replace(s, marker=None) for s in project.sources if applies(s.marker)),
+    )
+
+
+def _edit(line: Dependency, specifier: object = None) -> Dependency:
+    """The line without its marker, and perhaps with another specifier."""
+    extras = f"[{','.join(sorted(line.requirement.extras))}]" if line.requirement.extras else ""
+    text = f"{line.name}{extras}{line.specifier if specifier is None else specifier}"
+    return replace(line, requirement=Requirement(text))
+
+
+def _by_name(project: Project) -> Project:
+    """A framework's wheel by its URL suits one Python only, so it is taken for its release."""
+
+    def release(source: Source) -> Dependency | None:
+        found = _WHEEL.match(source.location) if FRAMEWORK_INDEX.search(source.location) else None
+        text = found and f"{found[1]}=={found[2].replace('%2B', '+')}"
+        return Dependency(Requirement(text), source.origin) if text else None
+
+    releases = tuple(filter(None, map(release, project.sources)))
+    others = tuple(source for source in project.sources if not release(source))
+    return replace(project, sources=others) + Project(dependencies=releases)
+
+
+def _torch_build(texts: Iterable[str]) -> str | None:
+    """The build in the first version or URL that names one."""
+    return next((found[1] for text in texts if (found := re.search(r"[+/](cu\d+)", text))), None)
+
+
+def _plain(project: Project, ecosystem: Ecosystem) -> Project:
+    """Name each framework by its own name, and leave its build to the resolver."""
+    has_jax = any(line.specifier for line in project.lines_of("jax"))
+
+    def plain(line: Dependency) -> Dependency:
+        name = ecosystem.aliases.get(line.name, line.name)
+        specifier = re.sub(r"\+[\w.]+", "", str(line.specifier)).replace("===", "==")
+        if name == "jax" and line.name != name and has_jax:
+            specifier = ""  # jaxlib follows jax, and is often a release behind it.
+        if name in FRAMEWORKS:
+            same = line.name == name and specifier == str(line.specifier)
+            return Dependency(
+                Requirement(name + specifier), line.origin, line.hashes if same else ()
+            )
+        if name in COMPANIONS and specifier != str(line.specifier):
+            return replace(_edit(line, specifier), hashes=())
+        return line
+
+    return replace(
+        project,
+        dependencies=tuple(map(plain, project.dependencies)),
+        constraints=tuple(map(plain, project.constraints)),
+        locked=tuple(map(plain, project.locked)),
+    )
+
+
+def _unpinned(project: Project, *names: str) -> Project:
+    wanted = [each for each in project.dependencies if each.name in names]
+    free = tuple(replace(_edit(each, ""), hashes=()) for each in wanted)
+    return project.without(*names) + Project(dependencies=free)

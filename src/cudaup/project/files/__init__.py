@@ -1,0 +1,63 @@
+"""Reads a project from its files. Nothing here uses the network."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from cudaup.errors import BadInput
+from cudaup.project.files import conda, pyproject, requirements
+from cudaup.project.files.project import Origin, Project, Source
+
+__all__ = ["read"]
+
+
+def read(setting: str) -> Project:
+    """Read the folder or file that `cuda_project` names, which may end in [EXTRAS]."""
+    text, extras = (setting, ()) if Path(setting).exists() else requirements.split_extras(setting)
+    path = Path(text)
+    if not path.exists():
+        raise BadInput(f"cuda_project: there is no {path}.")
+    file = _main_file(path) if path.is_dir() else path
+    name = file.name.lower()
+    if extras and name != "pyproject.toml":
+        raise BadInput(f"cuda_project: only a pyproject.toml has extras, and this is {file}.")
+    if name == "uv.lock":
+        project = pyproject.read(file.with_name("pyproject.toml"), extras)
+    elif name.startswith("pylock.") and name.endswith(".toml"):
+        project = pyproject.read_pylock(file)
+    elif name.endswith(".toml"):
+        project = pyproject.read(file, extras)
+    elif name.endswith((".yml", ".yaml")):
+        project = conda.read(file)
+    elif name == "setup.py":
+        project = Project(sources=(Source(str(file.parent), Origin(str(file)), editable=True),))
+    elif name.endswith((".txt", ".in")):
+        project = requirements.read(file)
+    else:
+        raise BadInput(
+            f"cuda_project: {file} is not a requirements.txt, pyproject.toml or environment.yml. "
+            "Its packages can be named with cuda_packages."
+        )
+    # A valid `cuda_env`, whatever the folder is called.
+    title = re.sub(r"[^a-z0-9._]+", "-", (project.name or file.parent.name).lower()).strip("-._")
+    return replace(project, name=title[:64] or "project", file=str(file))
+
+
+def _main_file(folder: Path) -> Path:
+    """The file that says most. A pyproject.toml often holds only the settings of tools."""
+    files = {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
+    if "pyproject.toml" in files and pyproject.lists_dependencies(files["pyproject.toml"]):
+        return files["pyproject.toml"]
+    for name in ("environment.yml", "environment.yaml", "requirements.txt", "pylock.toml"):
+        if name in files:
+            return files[name]
+    others = sorted(path for name, path in files.items() if re.match(r"requirements.*\.txt$", name))
+    if len(others) > 1:
+        names = ", ".join(path.name for path in others)
+        raise BadInput(f"cuda_project: {folder} has {names}. Name one of them.")
+    for path in (*others, files.get("setup.py"), files.get("pyproject.toml")):
+        if path:
+            return path
+    raise BadInput(
+        f"cuda_project: {folder} has no requirements.txt, pyproject.toml or environment.yml."
+    )

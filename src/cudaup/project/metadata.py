@@ -1,0 +1,112 @@
+"""What a package needs, read without building it: for those that uv cannot build or parse."""
+
+import ast
+import io
+import re
+import tarfile
+import zipfile
+from functools import cache
+from importlib.metadata import Distribution
+from pathlib import Path, PurePosixPath
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from cudaup.catalog.files import parse_toml
+from cudaup.catalog.remote import Web
+from cudaup.errors import CudaupError
+from cudaup.project.files.project import read_text
+
+_METADATA = re.compile(r"(.*/)?[^/]+\.(dist|egg)-info/(METADATA|PKG-INFO|requires\.txt)")
+
+
+class Archive(Distribution):
+    """A wheel or a source distribution."""
+
+    def __init__(self, data: bytes) -> None:
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            with zipfile.ZipFile(io.BytesIO(data)) as zipped:
+                self.names = zipped.namelist()
+                found = {
+                    name: zipped.read(name) for name in filter(_METADATA.fullmatch, self.names)
+                }
+        else:
+            with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+                self.names = tar.getnames()
+                opened = ((n, tar.extractfile(n)) for n in filter(_METADATA.fullmatch, self.names))
+                found = {name: file.read() for name, file in opened if file}
+        # Its own is the least deep; any other belongs to something that it vendors.
+        deepest_first = sorted(found, key=lambda name: -name.count("/"))
+        self._files = {PurePosixPath(name).name: found[name] for name in deepest_first}
+
+    def read_text(self, filename: str) -> str | None:
+        return self._files[filename].decode(errors="replace") if filename in self._files else None
+
+    def locate_file(self, path: object) -> Path:
+        raise NotImplementedError
+
+    @property
+    def has_cuda(self) -> bool:
+        return any(name.endswith(".cu") for name in self.names)
+
+    @property
+    def requirements(self) -> list[str]:
+        # `torch>=1.7.*` was accepted until 2023, and meant `torch>=1.7`.
+        lines = (re.sub(r"([<>]=?\s*[\d.]+)\.\*", r"\1", line) for line in self.requires or ())
+        return [line for line in lines if _is_valid(line)]
+
+
+@cache
+def fetch(url: str) -> Archive:
+    try:
+        return Archive(Web().get(url).content)
+    except (tarfile.TarError, zipfile.BadZipFile):
+        raise CudaupError(f"{url.rpartition('/')[2]} is not an archive.") from None
+
+
+def imports_torch(folder: Path) -> bool:
+    script = folder / "setup.py"
+    return script.is_file() and bool(re.search(r"(?m)^(import|from) torch\b", read_text(script)))
+
+
+def stated(path: Path) -> list[str]:
+    """The text from which a local package's dependencies come, to tell when they may change."""
+    if path.is_file():
+        return [path.name]
+    scripts = [path / "setup.py", path / "setup.cfg", *sorted(path.glob("requirements*.txt"))]
+    texts = [" ".join(read_text(each).split()) for each in scripts if each.is_file()]
+    return [*folder_requirements(path), *texts]
+
+
+def folder_requirements(folder: Path) -> list[str]:
+    """What a local package states in plain text, to be built and to run."""
+    lines: list[object] = ["torch"] if imports_torch(folder) else []
+    if (path := folder / "pyproject.toml").is_file():
+        try:
+            table = parse_toml(read_text(path))
+        except ValueError as error:
+            raise CudaupError(f"{path}: this is not TOML: {error}.") from None
+        lines += table.get("build-system", {}).get("requires", ())
+        lines += table.get("project", {}).get("dependencies", ())
+    if (path := folder / "setup.py").is_file():
+        lines += _setup_requirements(read_text(path))
+    return [line for line in lines if isinstance(line, str) and _is_valid(line)]
+
+
+def _setup_requirements(script: str) -> list[object]:
+    found: list[object] = []
+    try:
+        tree = ast.parse(script)
+    except SyntaxError:
+        return found  # Its build says more about that than could be said here.
+    for node in ast.walk(tree):
+        match node:
+            case ast.keyword(arg="install_requires" | "setup_requires", value=ast.List(elts=items)):
+                found += [item.value for item in items if isinstance(item, ast.Constant)]
+    return found
+
+
+def _is_valid(line: str) -> bool:
+    try:
+        return not Requirement(line).url
+    except InvalidRequirement:
+        return False

@@ -1,0 +1,98 @@
+"""Local packages, as the files that a host is sent."""
+
+import gzip
+import hashlib
+import io
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+from functools import cache
+from pathlib import Path
+
+from cudaup.errors import BadInput
+
+MAX_MB = 100
+ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
+# What builds and tools leave behind, in case git does not already ignore it.
+_LEFTOVERS = re.compile(
+    r"(build|dist)/.*|(.*/)?(\.git|\.venv|\.eggs|\.tox|__pycache__|\.\w+_cache|[^/]*\.egg-info)(/.*)?"
+)
+
+
+def files(path: Path) -> dict[str, Path]:
+    """A package's files by their names in the snapshot: all but those that git ignores."""
+    if path.is_file():
+        return {path.name: path}
+    found = {name: path / name for name in _in_git(path) or _walk(path)}
+    return {
+        name: file
+        for name, file in sorted(found.items())
+        if file.is_file() and not _LEFTOVERS.fullmatch(name)
+    }
+
+
+def has_cuda(path: Path) -> bool:
+    """Whether installing it compiles CUDA code."""
+    scripts = (path / name for name in ("setup.py", "CMakeLists.txt"))
+    mentions = any(b"cuda" in each.read_bytes().lower() for each in scripts if each.is_file())
+    return mentions and any(name.endswith(".cu") for name in files(path))
+
+
+@cache
+def digest(path: Path) -> str:
+    """Of every file's name, and of the content of as much as could be sent."""
+    total, budget = hashlib.sha256(), MAX_MB << 20
+    for name, file in files(path).items():
+        size = file.stat().st_size
+        total.update(os.fsencode(f"{name}\0{size}\0"))
+        if size <= budget:
+            total.update(file.read_bytes())
+            budget -= size
+    return total.hexdigest()
+
+
+@cache
+def pack(path: Path) -> bytes:
+    """A gzipped tar file."""
+    sizes = {file: file.stat().st_size for file in files(path).values()}
+    if sum(sizes.values()) > MAX_MB << 20:
+        raise BadInput(
+            f"{path} has more than {MAX_MB} MB to send to the host, the most in "
+            f"{max(sizes, key=sizes.__getitem__)}. Have git ignore what the package does not need."
+        )
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, file in files(path).items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = sizes[file], int(file.stat().st_mtime)
+            member.mode = 0o755 if file.stat().st_mode & 0o100 else 0o644
+            with file.open("rb") as content:
+                tar.addfile(member, content)
+    return gzip.compress(buffer.getvalue(), compresslevel=6, mtime=0)
+
+
+def _in_git(folder: Path) -> list[str]:
+    if not shutil.which("git"):
+        return []
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    listed = subprocess.run(command, cwd=folder, capture_output=True).stdout
+    names = []
+    for name in map(os.fsdecode, filter(None, listed.split(b"\0"))):
+        inner = folder / name  # git lists a submodule as one entry.
+        if (inner / ".git").exists():
+            names += [os.path.join(name, each) for each in _in_git(inner)]
+        else:
+            names.append(name)
+    return names
+
+
+def _walk(folder: Path) -> list[str]:
+    names = []
+    for parent, folders, found in os.walk(folder):
+        if "pyvenv.cfg" in found or "conda-meta" in folders:
+            folders.clear()
+        else:
+            names += [os.path.relpath(os.path.join(parent, name), folder) for name in found]
+    return names

@@ -1,0 +1,177 @@
+"""Gathers what is asked, and keeps an earlier answer or searches for a new one."""
+
+import hashlib
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from cudaup import resolve as resolver
+from cudaup.catalog import Catalog
+from cudaup.errors import BadInput
+from cudaup.model.machine import Machine
+from cudaup.model.packages import PackageSet
+from cudaup.model.request import Request
+from cudaup.model.stack import Framework, Stack
+from cudaup.project import conda, explain, files, metadata, snapshot
+from cudaup.project.attempt import Context
+from cudaup.project.candidates import Candidate, candidates, python_constraint
+from cudaup.project.demands import FRAMEWORK_INDEX, FRAMEWORKS
+from cudaup.project.files import requirements
+from cudaup.project.files.project import Dependency, Origin, Project
+from cudaup.project.index import PackageIndex
+from cudaup.project.search import search
+from cudaup.project.sharing import Runtime
+from cudaup.project.wheels import WheelSolver
+
+
+@cache  # A fleet's hosts are mostly alike.
+def solve(
+    request: Request,
+    machine: Machine,
+    catalog: Catalog,
+    earlier: tuple[tuple[tuple[Framework, ...], PackageSet], ...],
+) -> Stack:
+    project = gather(request)
+    resolver.check_machine(replace(request, source="auto"), machine, catalog)
+    hardware = [
+        machine.arch,
+        *sorted({str(g.capability) for g in machine.gpus or [request.gpu] if g}),
+    ]
+    question = PackageSet(
+        project.name, _settings(request), fingerprint(project), " ".join(hardware), ""
+    )
+    for frameworks, packages in earlier:
+        if _question(packages) == _question(question):
+            packages = replace(moved(packages, project), settings=question.settings)
+            if stack := kept(request, machine, catalog, frameworks, packages):
+                return stack
+    known = catalog.ecosystem
+    url = next((each.url for each in project.indexes if _is_default(each.option, each.url)), None)
+    solver = _solver(url)
+    needs_nvcc = any(re.fullmatch(known.conda.nvcc, line.name) for line in project.conda) or any(
+        snapshot.has_cuda(Path(each.location)) for each in project.sources if each.is_local
+    )
+    translated = conda.translate(project, solver.index, known, machine.arch)
+    context = Context(request, machine, catalog, translated, solver, needs_nvcc)
+    return explain.stack(context, search(context), project, question)
+
+
+def gather(request: Request) -> Project:
+    """The project, under the lines of `cuda_packages`, with what its extensions need."""
+    if "julia" in dict(request.frameworks):
+        raise BadInput(
+            "Julia cannot share an environment with Python's packages. Install it apart."
+        )
+    project = files.read(request.project) if request.project else Project()
+    for line in request.packages or ():
+        added = requirements.parse(Origin("cuda_packages", text=line), Path.cwd())
+        names = [each.name for each in added.dependencies if each.specifier or each.hashes]
+        project = (
+            project.without(*names, *(each.name for each in added.sources if each.name)) + added
+        )
+    sources = []
+    for source in project.sources:
+        path = Path(source.location)
+        if source.is_local and (snapshot.has_cuda(path) or metadata.imports_torch(path)):
+            # It cannot be built before torch is there, so its needs are read and not asked of it.
+            lines = map(Requirement, metadata.folder_requirements(path))
+            project += Project(
+                dependencies=tuple(Dependency(each, source.origin) for each in lines)
+            )
+            source = replace(source, is_extension=True)
+        sources.append(source)
+    return replace(project, sources=tuple(sources))
+
+
+def fingerprint(project: Project) -> str:
+    """A digest of what a project asks for, however it is spelt and wherever its files are."""
+
+    def lines(dependencies: tuple[Dependency, ...]) -> object:
+        return sorted((each.canonical, each.hashes) for each in dependencies)
+
+    sources = [
+        (each.extras, each.editable, each.is_extension, metadata.stated(Path(each.location)))
+        if each.is_local
+        else str(each)
+        for each in project.sources
+    ]
+    facts = (
+        [lines(each) for each in (project.dependencies, project.limits, project.overrides)],
+        sorted(map(conda.spec, project.conda)),
+        [str(specifier) for specifier, _ in project.pythons],
+        (sources, list(map(str, project.indexes)), project.prereleases),
+    )
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+@cache
+def _solver(index: str | None) -> WheelSolver:
+    return WheelSolver(PackageIndex(index))
+
+
+def _is_default(option: str, url: str) -> bool:
+    return option == "--index-url" and not FRAMEWORK_INDEX.search(url)
+
+
+def _settings(request: Request) -> tuple[tuple[str, str], ...]:
+    given = {
+        "cuda_project": request.project,
+        "cuda_packages": " ".join(request.packages or ()),
+        "cuda_as_of": request.as_of,
+        **dict(request.frameworks),
+        "cuda": request.cuda,
+        "cudnn": request.cudnn,
+        "cuda_python": request.python,
+        "cuda_source": None if request.source == "auto" else request.source,
+    }
+    return tuple((key, str(value)) for key, value in given.items() if value)
+
+
+def _question(packages: PackageSet) -> object:
+    """All that an answer depends on but the index. Two of the settings count by their lines."""
+    settings = [
+        each for each in packages.settings if each[0] not in ("cuda_project", "cuda_packages")
+    ]
+    return packages.inputs, packages.hardware, settings
+
+
+def moved(packages: PackageSet, project: Project) -> PackageSet:
+    """An earlier answer, with its local packages where the project now has them."""
+    paths = [each.location for each in project.sources if each.is_local]
+    sources = tuple(replace(each, location=paths[each.number]) for each in packages.sources)
+    return replace(packages, project=project.name, sources=sources)
+
+
+def kept(
+    request: Request,
+    machine: Machine,
+    catalog: Catalog,
+    frameworks: tuple[Framework, ...],
+    packages: PackageSet,
+) -> Stack | None:
+    """An earlier answer with today's driver and toolkit, if this machine can still run it."""
+    chosen = {each.name: (each.version, each.variant) for each in frameworks}
+    builds = {
+        name: [
+            build
+            for build in conda.with_torch_builds(catalog.builds(name), catalog.ecosystem)
+            if (str(build.version), build.variant, build.arch) == (*chosen[name], machine.arch)
+        ]
+        for name in FRAMEWORKS
+        if name in chosen
+    }
+    candidate = next(candidates(builds, {}), None)
+    if packages.cuda:
+        candidate = Candidate(runtime=Runtime(packages.cuda, packages.cudnn))
+    request = replace(request, python=python_constraint(packages.python))
+    needs_nvcc = bool(packages.architectures)
+    stack = candidate and candidate.stack(request, machine, catalog, needs_nvcc=needs_nvcc)
+    if not stack:
+        return None
+    reason = "The requirements are as they were when they were solved, so the same versions stay."
+    return replace(
+        stack, frameworks=frameworks, packages=packages, reasons=(reason, *stack.reasons)
+    )

@@ -1,0 +1,104 @@
+"""Solving with uv, and working round the packages that it cannot build or parse here."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+
+from cudaup.errors import Conflict, CudaupError, Reason
+from cudaup.project import metadata, uv
+from cudaup.project.files.project import Project, Source
+from cudaup.project.index import PackageIndex
+from cudaup.project.pylock import Package
+
+_LARGEST_SDIST = 200 << 20
+
+
+@dataclass
+class WheelSolver:
+    """It remembers what it has learnt of such packages, for the next problem."""
+
+    index: PackageIndex
+    assumed: dict[str, list[str]] = field(default_factory=dict)
+    """The dependencies of releases that uv could not tell, by name==version."""
+    unbuilt: dict[str, bool] = field(default_factory=dict)
+    """The releases and locations whose setup script failed, and whether for want of torch."""
+
+    def solve(self, problem: uv.Problem, project: Project) -> list[Package]:
+        """Solve for the problem's lines and the project's sources, or raise Conflict."""
+        while True:
+            sources = [each for each in project.sources if self._can_ask(each)]
+            needs_torch = ["torch" for each in project.sources if self.unbuilt.get(each.location)]
+            lines = [*problem.requirements, *map(str, sources), *needs_torch]
+            try:
+                return uv.solve(replace(problem, requirements=lines, metadata=self.assumed))
+            except uv.Unsolved as failure:
+                if not self._learn(failure, sources):
+                    raise _explained(failure, project) from None
+
+    def is_extension(self, package: Package) -> bool:
+        """Whether it has no wheel, and compiles CUDA code or imports torch to be built."""
+        return self.unbuilt.get(package.line, False) or self.has_cuda(package)
+
+    def has_cuda(self, package: Package) -> bool:
+        sdist = None if package.wheels else package.sdist
+        return bool(
+            sdist
+            and sdist.url
+            and sdist.size < _LARGEST_SDIST
+            and metadata.fetch(sdist.url).has_cuda
+        )
+
+    def _can_ask(self, source: Source) -> bool:
+        return not (source.is_listed or source.is_extension or source.location in self.unbuilt)
+
+    def _learn(self, failure: uv.Unsolved, sources: Sequence[Source]) -> bool:
+        """Note a way round a failure. False if there is none that has not been tried."""
+        releases = failure.unparsed
+        if (failed := failure.unbuilt) and failed not in self.unbuilt:
+            if source := next((each for each in sources if _is_meant(each, failed)), None):
+                self.unbuilt[source.location] = failure.lacks_torch
+                return True
+            if " @ " not in failed and "==" in failed:
+                self.unbuilt[failed] = failure.lacks_torch
+                releases = [failed]
+        known = len(self.assumed)
+        for release in set(releases) - set(self.assumed):
+            name, _, version = release.partition("==")
+            if found := self.index.release(canonicalize_name(name), version):
+                file = max(found.files, key=lambda each: bool(each.tags))
+                self.assumed[release] = metadata.fetch(file.url).requirements
+                self.assumed[release] += ["torch"] if self.unbuilt.get(release) else []
+        return len(self.assumed) > known
+
+
+def _is_meant(source: Source, requirement: str) -> bool:
+    """Whether uv's spelling of a requirement is of this source."""
+    url = requirement.rpartition(" @ ")[2]
+    if source.is_local:
+        return Path(unquote(urlsplit(url).path)).resolve() == Path(source.location).resolve()
+    return url.split("#")[0] == source.location.split("#")[0]
+
+
+def _explained(failure: uv.Unsolved, project: Project) -> CudaupError:
+    """uv's account, and the lines of the project that it speaks of."""
+    text = failure.summary
+    if not failure.is_conflict:
+        source = next((s for s in project.sources if s.location.split("#")[0] in text), None)
+        subject = f"get {source.origin}" if source else "solve the packages"
+        return CudaupError(f"Could not {subject}. {_shortened(text)}")
+    words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*\w", text)}
+    lines = project.dependencies + project.limits
+    origins = list(dict.fromkeys(str(line.origin) for line in lines if line.name in words))
+    where = "{lines} cannot be met" + (" together. " if len(origins) > 1 else ". ")
+    template = (where if origins else "") + "{account}"
+    return Conflict(
+        Reason("packages-conflict", template, lines=origins[:6], account=_shortened(text))
+    )
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) < 900 else f"{text[:450]} ... {text[-400:]}"

@@ -1,0 +1,152 @@
+"""Projects installed for real, from a stand-in index: on this machine, and on a host over SSH."""
+
+import os
+import subprocess
+import sys
+
+import driving
+import pytest
+from local import Prefix, Shell
+from standin.index import local_package
+
+from cudaup.model.task import Apply
+from cudaup.project import snapshot, solve
+
+
+@pytest.fixture
+def prefix(index, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
+    prefix = Prefix(tmp_path, monkeypatch)
+    prefix.env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "UV_DEFAULT_INDEX": index.url}
+    prefix.own = prefix.host.machine.pythons[0].version
+    return prefix
+
+
+def project(folder, text):
+    folder.mkdir(exist_ok=True)
+    (folder / "requirements.txt").write_text(text)
+    return folder
+
+
+def apply(prefix, **given):
+    """As a new process would."""
+    for cached in (solve.solve, snapshot.digest, snapshot.pack):
+        cached.cache_clear()
+    given = {"cuda_gpu": "T4", "cuda_python": prefix.own, **given}
+    return prefix.do(Apply(), **{key: str(value) for key, value in given.items()})
+
+
+def run(prefix, *command, name="model"):
+    env = prefix.env | {"UV_NO_CACHE": "1"}
+    return driving.cudaup("run", "--prefix", prefix.path, "--env", name, "--", *command, env=env)
+
+
+def test_a_project_is_kept_extended_and_rebuilt_from_its_own_recipe(prefix, tmp_path, index):
+    model = project(tmp_path / "Model", "torch==2.6.0\ntorchvision\n./tools\n")
+    local_package(model / "tools", "tools", "X = 1")
+    apply(prefix, cuda_project=model)
+    code = "import tools, torchvision; print(tools.X, torchvision.__version__)"
+    assert prefix.python(code, "model") == "1 0.21.0"
+    assert prefix.steps(cuda_project=model, cuda_python=prefix.own) == prefix.steps() == []
+
+    (model / "tools/module.py").write_text("X = 2")
+    apply(prefix, cuda_env="model", cuda_packages="einops")
+    assert prefix.python(f"import einops; {code}", "model") == "2 0.21.0"
+
+    # With the project gone, a swapped torch is named, and repaired from the host's own copy.
+    model.rename(tmp_path / "elsewhere")
+    prefix.pip("install", "--no-deps", "torch==2.7.1", name="model")
+    assert prefix.job(Apply()).plan.faults == ("environment model: torch is 2.7.1, not 2.6.0",)
+    prefix.do(Apply())
+    assert (prefix.release("model"), prefix.python(code, "model")) == ("2.6.0", "2 0.21.0")
+
+
+def test_later_installs_keep_the_stack_under_run_and_under_activation(prefix, tmp_path):
+    prefix.apply("2.6.0+cu124", cuda_env="model")
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--python", f"{prefix.path}/envs/model"]
+    assert run(prefix, *uv, "torchaudio").status == 0
+    assert prefix.python("import torchaudio as t; print(t.__version__)", "model") == "2.6.0"
+    assert run(prefix, *uv, "torchvision==0.22.1").status == 1
+
+    script = '. "$0/bin/activate"; "$@" torchvision; deactivate; echo "${UV_CONSTRAINT-unset}"'
+    shell = ["bash", "-uc", script, f"{prefix.path}/envs/model", *uv]
+    assert subprocess.check_output(shell, env=prefix.env, text=True) == "unset\n"
+    assert prefix.python("import torchvision as t; print(t.__version__)", "model") == "0.21.0"
+    assert prefix.release("model") == "2.6.0"
+
+
+def test_run_passes_on_words_and_status_and_says_what_it_cannot_find(prefix):
+    prefix.apply("2.7.1", cuda_env="model")
+    code = "import sys, torch; print(torch.__version__, sys.argv[1:]); sys.exit(7)"
+    ran = run(prefix, "python", "-c", code, "--json", "torch=1", "a b")
+    assert (ran.status, ran.stdout) == (7, "2.7.1 ['--json', 'torch=1', 'a b']\n")
+    assert run(prefix, "no-such-program").status == 127
+    assert "There are model" in run(prefix, "true", name="other").text
+
+
+def test_an_editable_package_on_this_machine_is_used_where_it_is(prefix, tmp_path, monkeypatch):
+    monkeypatch.setattr(Shell, "name", "@local")
+    model = project(tmp_path / "model", "tqdm\n-e ./tools\n")
+    local_package(model / "tools", "tools", "X = 1")
+    apply(prefix, cuda_project=model)
+    (model / "tools/module.py").write_text("X = 2")
+    assert prefix.python("import module; print(module.X)", "model") == "2"
+    assert not apply(prefix, cuda_project=model).plan.steps
+
+
+def test_a_package_that_does_not_import_is_never_activated(prefix, tmp_path, index):
+    index.wheel("xformers", "1.0", "2025-01-01", source="raise ImportError('undefined symbol')")
+    model = project(tmp_path / "model", "torch==2.6.0\n")
+    apply(prefix, cuda_project=model)
+    job = prefix.attempt(Apply(), cuda_env="model", cuda_packages="xformers")
+    assert "undefined symbol" in str(job.error)
+    assert prefix.python("import xformers", "model").endswith("No module named 'xformers'")
+
+
+def test_export_gives_what_uv_installs_into_a_venv_of_ones_own(index, tmp_path):
+    env = {"UV_DEFAULT_INDEX": index.url, "UV_NO_CACHE": "1"}
+    model = project(tmp_path / "model", "torch==2.6.0\ntorchaudio\n")
+    flags = ["export", "--project", model, "--os", "debian-12", "--gpu", "L4", "--python", "3.11"]
+    for kind, name in (("requirements", "pinned.txt"), ("pylock", "pylock.toml")):
+        assert driving.cudaup(*flags, "--format", kind, "-o", tmp_path / name, env=env).status == 0
+        uv = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "-q"]
+        target = tmp_path / kind
+        subprocess.run(
+            [*uv, "--target", target, "-r", tmp_path / name], env=os.environ | env, check=True
+        )
+        assert (target / "torchaudio-2.6.0.dist-info").is_dir()
+    assert driving.cudaup(*flags, "-o", model / "requirements.txt", env=env).status == 2
+    dockerfile = driving.cudaup(*flags, "--format", "dockerfile", env=env).stdout
+    assert "FROM python:3.11\n" in dockerfile and "torchaudio==2.6.0 " in dockerfile
+
+
+def test_two_projects_stand_side_by_side_over_ssh_and_one_is_locked(stage, index, tmp_path):
+    uv = {"UV_DEFAULT_INDEX": index.url}
+    on = stage(user="guest", gpus=(), data={"cuda_prefix": "~/gpu", "cuda_gpu": "T4", "_env": uv})
+    on.env |= uv | {"UV_CACHE_DIR": str(tmp_path / "cache")}
+    old = project(tmp_path / "old", "torch==2.1.2\ntorchvision\n./ops\n")
+    local_package(old / "ops", "ops", setup="import torch")
+    new = project(tmp_path / "new", "torch==2.7.1\nmoving\n")
+    index.wheel("moving", "1.0", "2025-01-01")
+
+    def python(name, code):
+        return on.host.run(f"/home/guest/gpu/envs/{name}/bin/python -c '{code}'").stdout.strip()
+
+    lock = tmp_path / "cudaup.lock"
+    assert (
+        driving.cudaup("lock", on.inventory, "--project", new, "-o", lock, env=on.env).status == 0
+    )
+    index.wheel("moving", "2.0", "2025-01-02")
+    on.apply("--project", old)
+    on.apply("--lock", lock)
+    assert python("old", "import ops; print(ops.BUILT_WITH)") == "2.1.2"
+    assert (
+        python("new", "import torch, moving; print(torch.__version__, moving.__version__)")
+        == "2.7.1 1.0"
+    )
+    (new / "requirements.txt").write_text("torch==2.7.1\n")
+    assert "changed since they were locked" in on.error("plan", "--lock", lock, "--project", new)
+
+    on.apply("--env", "old", "--torch", "2.6")
+    assert python("old", "import ops; print(ops.BUILT_WITH)") == "2.6.0"

@@ -1,0 +1,190 @@
+"""The rules, with real uv against a stand-in index."""
+
+import re
+
+import pytest
+from standin.index import SYSTEM, local_package
+
+from cudaup.errors import Conflict
+
+
+def versions(stack):
+    return dict(line.split("==") for line in stack.packages.pins)
+
+
+def builds(stack):
+    return {each.name: (each.version, each.variant) for each in stack.frameworks}
+
+
+def test_unpinned_packages_come_from_the_time_of_the_pins_and_tools_do_not(ask):
+    stack = ask("torch==2.1.2\ntorchvision\ntorchaudio\neinops\n")
+    wanted = {
+        "torchvision": "0.16.2",
+        "torchaudio": "2.1.2",
+        "einops": "0.7.0",
+        "setuptools": "69.5.1",
+    }
+    assert versions(stack).items() >= wanted.items()
+    assert any(
+        "2023-12-16" in reason and "requirements.txt:1" in reason for reason in stack.reasons
+    )
+    assert stack.packages.imports == ("torchvision", "torchaudio")
+
+
+def test_with_todays_packages_torch_still_gets_its_own_companions_and_numpy(ask):
+    stack = ask("torch==2.1.2\ntorchaudio\neinops\n", cuda_as_of="2026-12-31")
+    assert (
+        versions(stack).items()
+        >= {"torchaudio": "2.1.2", "einops": "0.8.1", "numpy": "1.26.2"}.items()
+    )
+
+
+def test_a_pin_of_the_newest_release_sets_no_date(ask):
+    stack = ask("tqdm==1.0\ntorch\n")
+    assert (stack.packages.as_of, versions(stack)["torch"]) == (None, "2.14.1")
+
+
+@pytest.mark.parametrize(
+    ("machine", "build"),
+    [
+        ({"gpu": "H100"}, ("2.14.1", "cu130")),
+        ({"gpu": "GTX 1080 Ti"}, ("2.7.1", "cu126")),
+        ({"gpu": "H100", "driver": "535"}, ("2.10.0", "cu128")),
+    ],
+)
+def test_a_framework_that_is_only_implied_suits_the_gpu_and_the_driver(ask, machine, build):
+    assert builds(ask("lightning\n", **machine)) == {"torch": build}
+
+
+def test_a_default_date_gives_way_to_a_newer_gpu_and_a_given_one_does_not(ask):
+    stack = ask("einops==0.7.0\ntorch\n", gpu="RTX 5090")
+    assert (builds(stack), stack.packages.as_of) == ({"torch": ("2.10.0", "cu128")}, "2026-01-23")
+    with pytest.raises(Conflict, match=r"`torch` \(.*requirements.txt:2\).* no kernels"):
+        ask("einops==0.7.0\ntorch\n", gpu="RTX 5090", cuda_as_of="2024-01-01")
+
+
+def test_tensorflow_means_its_gpu_package_also_for_a_dependency(ask):
+    stack = ask("needs-tf\n", gpu="T4", cuda_as_of="2019-09-25")
+    assert ("tensorflow" in versions(stack), versions(stack)["tensorflow-gpu"]) == (False, "1.14.0")
+    assert (stack.cuda.version, stack.packages.python) == ("10.0", "3.7")
+
+
+def test_a_setting_outranks_the_file_and_frees_torchs_companions(ask):
+    stack = ask("torch==2.1.2\ntorchvision==0.16.2\n", torch="2.6")
+    assert versions(stack).items() >= {"torch": "2.6.0", "torchvision": "0.21.0"}.items()
+    assert any("outranks `torch==2.1.2`" in reason for reason in stack.reasons)
+    assert versions(ask("einops==0.7.0\n", cuda_packages="einops==0.8.1"))["einops"] == "0.8.1"
+
+
+def test_a_cpu_build_and_another_builds_libraries_are_not_taken_from_a_freeze(ask):
+    stack = ask("torch==2.1.2+cpu\nnvidia-cublas-cu11==11.11.3.6\npkg-resources==0.0.0\n")
+    assert builds(stack) == {"torch": ("2.1.2", "cu121")}
+
+
+def test_a_conflict_quotes_its_lines(ask):
+    with pytest.raises(Conflict) as caught:
+        ask("tqdm\ntorch==2.1.2\ntorchvision==0.21.0\n")
+    assert re.findall(r"requirements.txt:(\d)", str(caught.value)) == ["2", "3"]
+    with pytest.raises(
+        Conflict, match=r"`torch==2.1.2` \(.*:1\) cannot be met.* RTX 5090"
+    ) as caught:
+        ask("torch==2.1.2\n", gpu="RTX 5090")
+    assert caught.value.suggestions
+
+
+def test_frameworks_share_wheels_or_take_different_cudnns_or_are_refused(ask):
+    shared = ask("torch==2.1.2\ntensorflow==2.15.1\n")
+    assert (shared.cuda.source, versions(shared)["nvidia-cudnn-cu12"]) == ("wheels", "8.9.2.26")
+    apart = ask("torch==2.4.1\ntensorflow==2.15.1\n")
+    assert (apart.cuda.source, apart.cudnn.version[0]) == ("conda", "8")
+    assert builds(ask("torch\ntensorflow==2.19.1\n"))["torch"] == ("2.10.0", "cu128")
+    with pytest.raises(Conflict, match=r"agree on NVIDIA's libraries.*CUDA 13 with cuDNN 9"):
+        ask("torch==2.14.1+cu130\ntensorflow==2.19.1\n")
+
+
+def test_a_gpu_library_gets_the_cuda_and_cudnn_that_it_loads(ask):
+    alone = ask("onnxruntime-gpu\n", gpu="GTX 1080 Ti")
+    wanted = {
+        "onnxruntime-gpu": "1.22.0",
+        "nvidia-cudnn-cu12": "9.10.2.21",
+        "nvidia-cufft-cu12": "12.1",
+    }
+    assert versions(alone).items() >= wanted.items()
+    assert (alone.frameworks, alone.packages.preload) == ((), ("onnxruntime",))
+    beside = ask("torch==2.1.2\nctranslate2\n", cuda_as_of="2026-01-01")
+    assert versions(beside)["ctranslate2"] == "4.4.0"
+
+
+def test_the_python_is_one_that_the_pins_have_wheels_for(ask, index):
+    index.wheel("oldlib", "1.0", "2025-01-01", tag="cp39-cp39-manylinux2014_x86_64")
+    assert ask("oldlib==1.0\ntorch==2.6.0\n").packages.python == "3.9"
+
+
+def test_metadata_that_uv_rejects_is_repaired(ask, index):
+    index.wheel("pytorch-lightning", "1.5.10", "2022-02-09", "torch (>=1.7.*)", "tqdm")
+    stack = ask("pytorch-lightning==1.5.10\ntorch==1.11.0\n", gpu="T4")
+    assert versions(stack).keys() >= {"pytorch-lightning", "tqdm"}
+
+
+def test_a_source_package_with_cuda_code_gets_nvcc_and_is_built_last(ask, index):
+    files = {
+        "pyproject.toml": f"[build-system]\n{SYSTEM}",
+        "backend.py": "import torch",
+        "scan.cu": "",
+        "scan.egg-info/requires.txt": "einops\n",
+    }
+    index.sdist("scan", "1.0", "2023-12-01", files)
+    stack = ask("torch==2.1.2\nscan\n", gpu="RTX 3090")
+    assert [line.split()[0] for line in stack.packages.extensions] == ["scan==1.0"]
+    assert (stack.cuda.source, stack.cuda.version) == ("conda", "12.1")
+    assert (stack.packages.architectures, versions(stack)["einops"]) == (("8.6",), "0.7.0")
+
+
+def test_a_local_extension_brings_torch_without_being_run(ask, tmp_path):
+    setup = "import torch\nraise SystemExit(setup(install_requires=['einops']))"
+    local_package(tmp_path / "ops", "ops", setup=setup)
+    stack = ask("./ops\n")
+    assert versions(stack).keys() >= {"torch", "einops", "ninja"}
+    assert [each.extension for each in stack.packages.sources] == [True]
+
+
+def test_a_hash_in_the_file_is_held_to(ask, index):
+    digest = index.wheel("hashed", "1.0", "2024-01-01")
+    assert (
+        f"hashed==1.0 --hash=sha256:{digest}"
+        in ask(f"hashed==1.0 --hash=sha256:{digest}").packages.pinned
+    )
+    with pytest.raises(Conflict, match=r"has a hash of `hashed==1.0`"):
+        ask(f"hashed==1.0 --hash=sha256:{'0' * 64}")
+
+
+def test_an_earlier_answer_stands_with_no_network_until_the_question_changes(ask, index):
+    index.wheel("growing", "1.0", "2026-01-01")
+    first = ask("growing\ntorch\n")
+    earlier = [(first.frameworks, first.packages)]
+    index.wheel("growing", "2.0", "2026-12-01")
+    index.requests.clear()
+    assert ask("Torch  # The same.\r\ngrowing\r\n", earlier=earlier).packages == first.packages
+    assert index.requests == []
+    assert versions(ask("growing\ntorch\ntqdm\n", earlier=earlier))["growing"] == "2.0"
+    assert builds(ask("growing\ntorch\n", "GTX 1080 Ti", earlier=earlier))["torch"][0] == "2.7.1"
+
+
+def test_frameworks_alone_need_no_index(ask, index):
+    index.requests.clear()
+    assert (ask(torch="2.6").packages, index.requests) == (None, [])
+
+
+def test_a_build_of_pytorchs_own_index_brings_its_companions_whatever_their_date(ask, index):
+    index.torch("2.1.2+cu118", "2030-01-01")
+    index.wheel("torchvision", "0.16.2+cu118", "2030-01-01", "torch==2.1.2")
+    text = "torch==2.1.2\ntorchvision\n"
+    for stack in (
+        ask(text, driver="470"),
+        ask(f"--extra-index-url https://download.pytorch.org/whl/cu118\n{text}"),
+        ask(text.replace("2.1.2", "2.1.2+cu118")),
+    ):
+        assert (
+            versions(stack).items()
+            >= {"torch": "2.1.2+cu118", "torchvision": "0.16.2+cu118"}.items()
+        )
