@@ -27,14 +27,14 @@ NAMING = re.compile(
 A100S = {"gpu": "A100", "count": 8, "nvswitch": True}
 
 
-def plan(os, gpu, arch="x86_64", count=1, nvswitch=False, secure_boot=False, **wishes):
+def plan(os, gpu, arch="x86_64", count=1, nvswitch=False, secure_boot=False, **given):
     machine = describe(CATALOG, os=os, gpu=CATALOG.gpu(gpu), arch=arch)
     machine = replace(
         machine, gpus=machine.gpus * count, nvswitch=nvswitch, secure_boot=secure_boot
     )
-    made = install(settings.parse(wishes, CATALOG), bare_host(machine, None, CATALOG), CATALOG)
+    made = install(settings.parse(given, CATALOG), bare_host(machine, None, CATALOG), CATALOG)
     facts = [os, arch, *["NVSwitch"] * nvswitch, *["Secure Boot"] * secure_boot]
-    title = ", ".join([*facts, *(f"{key}={value}" for key, value in wishes.items())])
+    title = ", ".join([*facts, *(f"{key}={value}" for key, value in given.items())])
     return [f"== {title}", *text.plan_lines(made, commands=True)]
 
 

@@ -21,8 +21,8 @@ def nvidias(packages):
 )
 def test_versions_land_hold_and_change(stage, mirror, distro):
     on = stage(distro=distro)
-    wishes = ("--cuda", "12.6", "--cudnn", "9.3")
-    on.succeeds("apply", "--driver", "570", *wishes)
+    request = ("--cuda", "12.6", "--cudnn", "9.3")
+    on.succeeds("apply", "--driver", "570", *request)
     installed = nvidias(on.host.packages())
     assert on.driver_versions() == {on.loaded} == {"570.211.01"}
     assert installed["libcudnn9-cuda-12"] == "9.3.0.75-1"
@@ -31,7 +31,7 @@ def test_versions_land_hold_and_change(stage, mirror, distro):
     assert "release 12.6" in on.host.run("nvcc --version", user="guest").stdout
 
     before = on.host.snapshot()
-    assert on.succeeds("apply", "--driver", "570", *wishes)["steps"] == []
+    assert on.succeeds("apply", "--driver", "570", *request)["steps"] == []
     assert on.host.snapshot() == before
 
     mirror.publish(distro.replace("-", "").replace(".", ""), driver="570.300.01")
@@ -40,11 +40,11 @@ def test_versions_land_hold_and_change(stage, mirror, distro):
     assert all(upgraded[name] == v for name, v in installed.items() if "config-common" not in name)
 
     # Across the rename: from 590 on, the branch is no longer in the packages' names.
-    on.succeeds("apply", "--driver", "595", *wishes)
+    on.succeeds("apply", "--driver", "595", *request)
     assert on.driver_versions() == {on.loaded} == {"595.91.07"}
     on.host.run(UPGRADE, user="root")
     assert on.driver_versions() == {"595.91.07"}
-    on.succeeds("apply", "--driver", "580", *wishes)
+    on.succeeds("apply", "--driver", "580", *request)
     assert on.driver_versions() == {on.loaded} and on.loaded.startswith("580.")
 
 
@@ -55,11 +55,11 @@ def test_versions_land_hold_and_change(stage, mirror, distro):
 def test_nvidias_packages_for_debian(stage, release, first, second):
     on = stage(distro=None, release=release)
     # The catalog knows no cuDNN packages for Debian 13.
-    wishes = {"12": "--cuda 13.1 --cudnn 9.14", "13": "--torch 2.7 --source wheels"}[
+    request = {"12": "--cuda 13.1 --cudnn 9.14", "13": "--torch 2.7 --source wheels"}[
         release
     ].split()
     for branch in (first, second):
-        answer = on.succeeds("apply", "--driver", branch, *wishes)
+        answer = on.succeeds("apply", "--driver", branch, *request)
         # These hosts have no Python of their own to verify with.
         assert any(c["name"] == "kernel" and c["status"] == "passed" for c in answer["checks"])
         on.host.run(UPGRADE, user="root")
@@ -68,12 +68,12 @@ def test_nvidias_packages_for_debian(stage, release, first, second):
 
 def test_cudnn_8_is_the_build_for_this_cuda(stage):
     on = stage(distro="ubuntu-22.04")
-    wishes = ("--cuda", "11.8", "--cudnn", "8.9")
-    checks = on.succeeds("apply", *wishes)["checks"]
+    request = ("--cuda", "11.8", "--cudnn", "8.9")
+    checks = on.succeeds("apply", *request)["checks"]
     assert "cuDNN 8.9.7 loads" in [check["detail"] for check in checks]
     on.host.run(UPGRADE, user="root")
     assert on.host.packages()["libcudnn8"] == "8.9.7.29-1+cuda11.8"
-    assert on.steps(*wishes) == []
+    assert on.steps(*request) == []
 
 
 def test_a_branch_that_ubuntu_has_retired_does_not_install_its_successor(stage, mirror, tmp_path):

@@ -102,27 +102,27 @@ def test_a_runfile_under_wsl_gets_libxml2_and_a_compiler_from_conda_forge(stage,
     assert "libxml2" not in on.host.run("/sbin/ldconfig -p").stdout
     archives.runfile("11.8.0", "10.1", "--installpath")
     archives.cudnn("8.6.0.163", "11.8", name=("7.6.5.32", "10.1"))
-    wishes, log = ("--cuda", "10.1", "--cudnn", "7.6"), "/tmp/cuda-installer.log"
+    request, log = ("--cuda", "10.1", "--cudnn", "7.6"), "/tmp/cuda-installer.log"
     on.host.run(f"touch {log}", user="guest")
-    assert log in on.error("apply", *wishes)
+    assert log in on.error("apply", *request)
 
     on.host.run(f"rm {log}", user="guest")
-    on.apply(*wishes)
+    on.apply(*request)
     on.host.run(f"nvcc -o /tmp/a a.cu && ! test -e {log}", user="guest")
     assert on.host.run("/opt/cudaup/.cudaup/store/gcc-*/bin/*-g++ -dumpversion").stdout[0] == "8"
-    assert on.steps(*wishes) == [] and not driver_packages(on.host)
+    assert on.steps(*request) == [] and not driver_packages(on.host)
 
 
 @pytest.mark.slow
 def test_an_image_build_enables_services_and_starts_none(stage):
     on = stage(distro="rocky-9", gpus=[], gpu_answers=False)
-    wishes = ("--cuda", "12.8", "--cudnn", "9.14")
-    assert on.cudaup("apply", *wishes).status == 1 and not driver_packages(on.host)
-    on.succeeds("apply", "--gpu", "T4", *wishes)
+    request = ("--cuda", "12.8", "--cudnn", "9.14")
+    assert on.cudaup("apply", *request).status == 1 and not driver_packages(on.host)
+    on.succeeds("apply", "--gpu", "T4", *request)
     assert on.driver_versions() == {"580.178.04"} and not on.loaded
     states = "systemctl is-enabled nvidia-persistenced; systemctl is-active nvidia-persistenced"
     assert on.host.run(states, check=False).stdout.split() == ["enabled", "inactive"]
-    assert on.steps("--gpu", "T4", *wishes) == []
+    assert on.steps("--gpu", "T4", *request) == []
 
 
 @pytest.mark.slow

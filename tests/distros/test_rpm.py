@@ -25,7 +25,7 @@ class Distro:
     entries: str = "/etc/yum.repos.d"
 
     @property
-    def wishes(self):
+    def request(self):
         return ("--cuda", self.cuda, "--cudnn", "9.14")
 
 
@@ -76,7 +76,7 @@ def assert_back_to(before, host):
 @on_each(ROCKY_9, ROCKY_10, LEAP, default=(ROCKY_9, LEAP))
 def test_versions_land_hold_and_change(start, mirror, distro):
     on = start(distro)
-    on.succeeds("apply", "--driver", "580", *distro.wishes)
+    on.succeeds("apply", "--driver", "580", *distro.request)
     installed = stack(on.host)
     assert on.driver_versions() == {on.loaded} == {"580.178.04"}
     assert {name[-4:] for name in installed if "nvcc" in name} == {distro.cuda.replace(".", "-")}
@@ -88,14 +88,14 @@ def test_versions_land_hold_and_change(start, mirror, distro):
     assert len(fetched) == len(set(fetched))
 
     before = state(on.host)
-    assert on.succeeds("apply", "--driver", "580", *distro.wishes)["steps"] == []
+    assert on.succeeds("apply", "--driver", "580", *distro.request)["steps"] == []
     assert state(on.host) == before
 
     on.host.run(distro.upgrade, user="root")
     assert stack(on.host) == installed
     assert len(list((on.host.root / "boot").glob("vmlinuz-*"))) == 2
 
-    on.succeeds("apply", "--driver", "595", *distro.wishes)
+    on.succeeds("apply", "--driver", "595", *distro.request)
     on.host.run(distro.upgrade, user="root")
     assert on.driver_versions() == {on.loaded} == {"595.91.07"}
     on.host.reboot()
@@ -106,19 +106,19 @@ def test_versions_land_hold_and_change(start, mirror, distro):
 def test_the_way_back(start, mirror, distro):
     on = start(distro)
     bare = state(on.host)
-    on.succeeds("apply", "--driver", "595", *distro.wishes)
+    on.succeeds("apply", "--driver", "595", *distro.request)
     installed = stack(on.host)
 
-    on.succeeds("apply", "--driver", "580.95.05", *distro.wishes)
+    on.succeeds("apply", "--driver", "580.95.05", *distro.request)
     assert on.driver_versions() == {on.loaded} == {"580.95.05"}
     on.succeeds("rollback")
     assert (stack(on.host), on.loaded) == (installed, "595.91.07")
 
     mirror.publish(distro.repository, driver="620.70.10", broken=True)
-    assert "Rolled back" in on.error("apply", "--driver", "620", *distro.wishes)
+    assert "Rolled back" in on.error("apply", "--driver", "620", *distro.request)
     assert (stack(on.host), on.loaded) == (installed, "595.91.07")
     assert on.driver_computes()
-    # The former locks are back too.
+    # The previous locks are back too.
     dry = "zypper -n list-updates" if distro == LEAP else "dnf --assumeno --refresh upgrade"
     offered = on.host.run(dry, user="root", check=False).stdout
     assert "kernel" in offered and "-driver-" not in offered
@@ -132,22 +132,22 @@ def test_a_wrong_key_or_package_stops_the_host_untouched(start, mirror, distro):
     on = start(distro)
     before = state(on.host)
     mirror.wrong_key = True
-    assert "wrong fingerprint" in on.error("apply", *distro.wishes)
+    assert "wrong fingerprint" in on.error("apply", *distro.request)
     mirror.wrong_key = False
 
     # One of the toolkit's, whose turn would come after the driver's.
     mirror.corrupt("*/cuda-nvcc-12-8*")
-    assert "Nothing was changed" in on.error("apply", *distro.wishes)
+    assert "Nothing was changed" in on.error("apply", *distro.request)
     mirror.mend()
 
     if distro == LEAP:
         mirror.corrupt("*/repomd.xml")
-        assert "index" in on.error("apply", *distro.wishes)
+        assert "index" in on.error("apply", *distro.request)
         mirror.mend()
 
     mirror.publish(distro.repository, Package("cuda-cupti-12-8", "12.8.999-1"))
     forge(mirror, distro.repository, "cuda-cupti-12-8-12.8.999-1.x86_64.rpm")
-    assert "not signed by its repository's key" in on.error("apply", *distro.wishes)
+    assert "not signed by its repository's key" in on.error("apply", *distro.request)
     assert state(on.host) == before
 
 
@@ -170,7 +170,7 @@ def test_an_entry_of_the_users_is_never_doubled(start, mirror, distro, sound):
     on.host.put(path, entry + other)
     before = state(on.host)
 
-    on.succeeds("apply", *distro.wishes)
+    on.succeeds("apply", *distro.request)
     assert on.host.run(f"grep -rl cuda/repos {distro.entries}").stdout.split() == [path]
     text = on.host.run(f"cat {path}").stdout
     assert text.endswith(other) and (text == entry + other) == sound
@@ -183,7 +183,7 @@ def test_an_entry_of_the_users_is_never_doubled(start, mirror, distro, sound):
 @slow
 def test_eight_a100s_get_fabric_manager_at_the_drivers_version(start):
     on = start(ROCKY_9, gpus=["20b0"] * 8, nvswitch=True)
-    on.apply(*ROCKY_9.wishes)
+    on.apply(*ROCKY_9.request)
     assert on.host.packages()["nvidia-fabricmanager"] == f"{on.loaded}-1"
     assert on.host.run("systemctl is-active nvidia-fabricmanager").stdout == "active\n"
 
@@ -197,7 +197,7 @@ def test_fabric_manager_follows_the_driver_through_its_renames(start):
         ("620", "libnvidia-fmdrv"),
         ("570", "nvidia-fabric-manager"),
     ):
-        on.succeeds("apply", "--driver", branch, *ROCKY_9.wishes)
+        on.succeeds("apply", "--driver", branch, *ROCKY_9.request)
         on.host.run(ROCKY_9.upgrade, user="root")
         assert on.loaded.startswith(branch)
         assert on.host.packages()[name].startswith(f"{on.loaded}-")
@@ -212,18 +212,18 @@ def test_a_change_of_module_keeps_other_packages_whole(start, mirror, distro):
         Package("monitor", "1-1", "nvidia-persistenced, libnvidia-nscq"),
         Package("picky", "1-1", f"nvidia-persistenced (<< {'' if distro == LEAP else '3:'}581)"),
     )
-    on.succeeds("apply", "--driver", "580", *distro.wishes)
+    on.succeeds("apply", "--driver", "580", *distro.request)
     install = "zypper -n install" if distro == LEAP else "dnf -y install"
     on.host.run(f"{install} monitor picky libnvsdm", user="root")
 
-    on.succeeds("apply", "--driver", "580", "--module", "proprietary", *distro.wishes)
+    on.succeeds("apply", "--driver", "580", "--module", "proprietary", *distro.request)
     assert not [name for name in on.host.packages() if "nvidia-open" in name]
     before = state(on.host)
-    assert "picky" in on.error("apply", "--driver", "595", *distro.wishes)
+    assert "picky" in on.error("apply", "--driver", "595", *distro.request)
     assert state(on.host) == before
 
     on.host.run("rpm -e picky", user="root")
-    on.succeeds("apply", "--driver", "595", *distro.wishes)
+    on.succeeds("apply", "--driver", "595", *distro.request)
     on.host.run("rpm --verify --nofiles monitor", user="root")
     assert on.host.packages()["libnvsdm"].startswith("595.")
     on.succeeds("remove")
@@ -241,9 +241,9 @@ def test_rhel_gets_epel_by_its_pinned_key(start, mirror, tmp_path):
     epel = f'{pins}[epel]\nurl = "{mirror.url}/epel"\n'
 
     driving.trusting(mirror, tmp_path, packages=epel)
-    assert "wrong fingerprint" in on.error("apply", *ROCKY_9.wishes)
+    assert "wrong fingerprint" in on.error("apply", *ROCKY_9.request)
     driving.trusting(mirror, tmp_path, packages=f'{epel}keys.9 = "{signer.fingerprint}"\n')
-    on.succeeds("apply", *ROCKY_9.wishes)
+    on.succeeds("apply", *ROCKY_9.request)
     assert {"epel-release", "dkms"} <= on.host.packages().keys()
 
 
@@ -253,7 +253,7 @@ def test_the_hosts_proxy_is_used(start, lab, mirror, distro):
     behind = f"http://127.0.0.1:{lab.unreachable().port}/compute"
     on = start(distro, kind="container", outside_driver="580.95.05", data={"cuda_mirror": behind})
     on.host.put("/etc/environment", f'http_proxy="{mirror.url.removesuffix("/compute")}"\n')
-    on.apply(*distro.wishes)
+    on.apply(*distro.request)
     assert any(request.path.endswith(".rpm") for request in mirror.requests)
 
 
@@ -273,16 +273,16 @@ def test_a_private_ca_is_trusted_once_the_host_trusts_it(start, mirror, tmp_path
     mirror._server.get_request = over_tls
     data = {"cuda_mirror": mirror.url.replace("http:", "https:")}
     on = start(distro, kind="container", outside_driver="580.95.05", data=data)
-    assert "certificate" in on.error("apply", *distro.wishes)
+    assert "certificate" in on.error("apply", *distro.request)
 
     on.host.put("/usr/local/share/ca-certificates/lab.crt", certificate.read_text())
     on.host.run("update-ca-certificates", user="root")
-    on.apply(*distro.wishes)
+    on.apply(*distro.request)
 
 
 @slow
 def test_no_later_install_brings_a_driver_into_a_container(start):
     on = start(ROCKY_9, kind="container", outside_driver="580.95.05")
-    on.apply(*ROCKY_9.wishes)
+    on.apply(*ROCKY_9.request)
     assert "filtered out" in on.host.run("sudo dnf -y install cuda-12-8", check=False).stderr
     on.host.run("sudo dnf -y install nvidia-container-toolkit")

@@ -6,7 +6,7 @@ import pytest
 from lab import Mirror
 from stage import SETTINGS, Stage, eventually, wait_for
 
-FORMER = ("--driver", "570", "--cuda", "12.6", "--cudnn", "9.3")
+PREVIOUS = ("--driver", "570", "--cuda", "12.6", "--cudnn", "9.3")
 NEWER = ("--driver", "595", "--cuda", "12.8", "--cudnn", "9.3")
 
 
@@ -20,7 +20,7 @@ def mirror():
 def installed(module_lab, mirror, tmp_path_factory):
     folder = tmp_path_factory.mktemp("catalog")
     on = Stage.of(module_lab, mirror, folder, partitions={"/opt": 20_000})
-    on.succeeds("apply", *FORMER)
+    on.succeeds("apply", *PREVIOUS)
     return on
 
 
@@ -125,10 +125,10 @@ def test_waits_out_a_cut_download_a_lost_controller_and_another_run(stage, mirro
     mirror.cut("*cuda-nvcc-12-6*")
     gate = "while [ ! -e /run/open ]; do touch /run/waiting; sleep 0.1; done"
     on.host.put("/etc/dpkg/dpkg.cfg.d/gate", f"pre-invoke={gate}\n")
-    with on.start(*FORMER) as first:
+    with on.start(*PREVIOUS) as first:
         eventually(lambda: on.host.run("test -e /run/waiting", check=False).returncode == 0)
         first.kill()
-    with on.start(*FORMER) as second:
+    with on.start(*PREVIOUS) as second:
         wait_for(second, "Waiting for another cudaup run")
         on.host.run("touch /run/open", user="root")
         plan, _ = second.communicate()

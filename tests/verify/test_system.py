@@ -184,7 +184,7 @@ def test_the_kernel_that_boots_next(root, default, saved, status):
         ("6.8.0-87-generic", "6.11.0-9-generic"),
     ],
 )
-def test_the_survey_and_the_check_know_the_newer_kernel(root, older, newer):
+def test_the_facts_and_the_check_know_the_newer_kernel(root, older, newer):
     root.kernel(older, "nvidia.ko")
     root.kernel(newer)
     assert root.system.next_kernel() == newer

@@ -20,9 +20,9 @@ def steps(host: Host, installed: Installed, staged: Collection[str] = ()) -> lis
     )
     gone = {path.rpartition("/")[2] for path in linked} - {e.name for e in installed.environments}
     for name in sorted(gone):
-        if (link := layout.environment(name)) in host.links:
-            actions = (Release(layout.kernel_spec(name)), Release(link))
-            found.append(Step(f"deactivate-{name}", f"Take the link {link} away", actions))
+        link = layout.environment(name)
+        actions = (Release(layout.kernel_spec(name)), Release(link))
+        found.append(Step(f"deactivate-{name}", f"Take the link {link} away", actions))
     return found
 
 

@@ -81,7 +81,7 @@ def paths(layout: Layout, profile: str) -> list[str]:
 
 
 def _targets(host: Host, profile: str) -> list[tuple[Language, str]]:
-    """A prefix serves every shell, since hosts may share it. The system serves those it has."""
+    """Every shell's file in a prefix, which hosts may share; system-wide, the installed shells'."""
     if not host.layout.system_wide:
         return [(language, _as(language, profile)) for language in (SH, FISH, CSH)]
     targets = [(SH, profile)]

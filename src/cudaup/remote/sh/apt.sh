@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # apt keeps its lists and downloads in the work folder. So a preflight changes nothing, and what
-# it fetched serves the real run.
+# it fetched is there for the real run.
 
 use_packages() {
     export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 APT_LISTCHANGES_FRONTEND=none

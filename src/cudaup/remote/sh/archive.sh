@@ -15,7 +15,7 @@ fetch_once() {
     fi
 }
 
-# fetch URL FILE: carries on from what an earlier try left. A try that gains ground is not counted.
+# fetch URL FILE: resumes from what an earlier try left. A try that gains ground is not counted.
 fetch() {
     furthest=0
     for pause in 2 10 0; do

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# dnf 4 and 5. The cache is in the work folder, so what a preflight fetched serves the real run.
+# dnf 4 and 5. The cache is in the work folder, so the real run reuses the preflight's.
 repos=/etc/yum.repos.d
 
 use_packages() { copy_repos_for_preflight; }

@@ -56,11 +56,12 @@ def run(session: Session) -> Result:
         return skipped("it takes nvidia-smi, and one of docker, podman and ctr")
 
     # Asking an engine takes root or its group, which the other checks do without.
-    asked = session.run(*engine.command, "images", *["ls"] * (engine is CTR))
+    asked = session.run(*engine.command, "images", *(["ls"] if engine is CTR else []))
     if asked.status != 0:
         if os.getuid() and session.run("sudo", "-n", "true").status != 0:
             return skipped(f"this user may not use {engine.command[0]}, nor sudo with no password")
-        engine = engine._replace(command=(*["sudo", "-n"] * bool(os.getuid()), *engine.command))
+        sudo = ["sudo", "-n"] if os.getuid() else []
+        engine = engine._replace(command=(*sudo, *engine.command))
     if image:
         test = next((test for word, test in KNOWN.items() if word in image), SMI)
         if "ctr" in engine.command:
