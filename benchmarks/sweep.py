@@ -20,12 +20,24 @@ from packaging.version import Version
 from cudaup import catalog
 from cudaup.runner.micromamba import payload
 
-OTHERS = ["torch=2.1", "torch=2.7", "torch=2.14", "jax=0.4", "jax=latest"]
+# From PyTorch 2.0 on a step is compiled for the CPU, and before that scripted.
+TORCH_BUILDS = """
+import torch, torch.utils.cpp_extension
+torch.utils.cpp_extension.verify_ninja_availability()
+if hasattr(torch, "compile"):
+    step = torch.compile(lambda x: x - x.cos(), fullgraph=True)
+else:
+    step = torch.jit.CompilationUnit("def step(x):\\n    return x - x.cos()\\n").step
+assert step(torch.zeros(3)).numpy().tolist() == [-1, -1, -1]
+"""
 
 
 def releases():
-    minors = {Version(each).release[:2] for each in catalog.load().versions("tensorflow")}
-    return [f"tensorflow={a}.{b}" for a, b in sorted(minors) if (a, b) >= (1, 13)] + OTHERS
+    def minors(name, oldest):
+        known = {Version(each).release[:2] for each in catalog.load().versions(name)}
+        return [f"{name}={a}.{b}" for a, b in sorted(known) if (a, b) >= oldest]
+
+    return [*minors("tensorflow", (1, 13)), *minors("torch", (1, 0)), "jax=0.4", "jax=latest"]
 
 
 def cudaup(command, environment, framework):
@@ -61,12 +73,19 @@ def install(wish, caches):
             # It is linked to the driver. NVIDIA's link-time stub lets it be imported without one.
             environment["LD_LIBRARY_PATH"] = stub_driver(caches)
             check = cudaup(["verify", "--prefix", prefix, "--json"], environment, name)[2]
+        if name == "torch" and host["ok"]:
+            python = [f"{prefix}/envs/torch/bin/python", "-c", TORCH_BUILDS]
+            own_cache = os.environ | {"TORCHINDUCTOR_CACHE_DIR": f"{prefix}/inductor"}
+            built = subprocess.run(python, capture_output=True, text=True, env=own_cache)
+            if built.returncode:
+                return False, [wish, "", "", "", "", f"FAILED: {built.stderr.splitlines()[-1]}"]
     if not (host["ok"] and check and check["status"] == "passed"):
         print(run.stderr.decode()[-3000:], check and check["evidence"], file=sys.stderr)
         return False, [wish, "", "", "", "", f"FAILED: {host['error']}"]
     stack, framework = host["stack"], host["stack"]["frameworks"][0]
     versions = [framework[key] for key in ("python", "cuda", "cudnn")]
-    return True, [f"{name} {framework['version']}", *versions, stack["source"], "loads"]
+    result = "loads, compiles" if name == "torch" else "loads"
+    return True, [f"{name} {framework['version']}", *versions, stack["source"], result]
 
 
 def main():
