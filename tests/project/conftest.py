@@ -6,6 +6,7 @@ from standin.index import Index
 from cudaup import project, settings
 from cudaup.catalog import Catalog, read
 from cudaup.catalog.describe import describe
+from cudaup.catalog.files import merge
 from cudaup.project import solve
 
 TORCH = {
@@ -71,9 +72,13 @@ def index():
 
 @pytest.fixture(scope="module")
 def catalog(index):
-    """With the stand-in in the place of PyTorch's own index too."""
-    elsewhere = {"torch": {"index": f"{index.url.removesuffix('/simple')}/whl/"}}
-    return Catalog(lambda name: read(name) | elsewhere.get(name, {}))
+    """With the stand-in in the place of PyTorch's and JAX's own sources too."""
+    own = index.url.removesuffix("/simple") + "/whl/"
+    elsewhere = {
+        "torch": {"index": own},
+        "jax": {"variant": {"cuda11": {"links": f"{own}cuda11.cudnn86/jaxlib/"}}},
+    }
+    return Catalog(lambda name: merge(read(name), elsewhere.get(name, {})))
 
 
 @pytest.fixture

@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import zipfile
 
 import driving
 import pytest
 from local import Prefix, Shell
+from standin import wheels
 from standin.index import local_package
 
 from cudaup.model.task import Apply
@@ -150,3 +152,15 @@ def test_two_projects_stand_side_by_side_over_ssh_and_one_is_locked(stage, index
 
     on.apply("--env", "old", "--torch", "2.6")
     assert python("old", "import ops; print(ops.BUILT_WITH)") == "2.6.0"
+
+
+def test_a_wheel_built_for_the_previous_torch_is_named_and_left_behind(prefix, tmp_path, index):
+    prefix.apply("2.6.0+cu124", cuda_env="model")
+    wheel = wheels.wheel(tmp_path, "attention", "1.0")
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.writestr("attention/_C.so", "needs libc10.so")
+    prefix.pip("install", str(wheel), "einops", name="model")
+    with open(prefix.site("model") / "attention-1.0.dist-info/RECORD", "a") as record:
+        record.write("attention/_C.so,,\n")
+    prefix.apply("2.7.1", cuda_env="model")
+    assert prefix.python("import einops, attention", "model").endswith("named 'attention'")

@@ -1,5 +1,6 @@
 """The rules, with real uv against a stand-in index."""
 
+import json
 import re
 
 import pytest
@@ -188,3 +189,36 @@ def test_a_build_of_pytorchs_own_index_brings_its_companions_whatever_their_date
             versions(stack).items()
             >= {"torch": "2.1.2+cu118", "torchvision": "0.16.2+cu118"}.items()
         )
+
+
+def test_an_old_jax_gets_its_gpu_jaxlib_from_a_page_of_links(ask, index):
+    index.wheel("jax", "0.4.13", "2023-06-22")
+    index.wheel("chex", "0.1.7", "2023-03-22", "jax", "jaxlib>=0.1.37")
+    index.wheel("jaxlib", "0.4.13+cuda11.cudnn86", "2023-06-22")
+    for name, version in (("scipy", "1.10.1"), ("cuda-toolkit", "11.8.0")):
+        index.wheel(name, version, "2023-02-19")
+    index.wheel("nvidia-cudnn-cu11", "8.7.0.84", "2022-11-30")
+    stack = ask("jax[cpu]==0.4.13\njaxlib==0.4.13\nchex\n")
+    assert versions(stack)["jaxlib"] == "0.4.13+cuda11.cudnn86"
+
+
+def test_conda_packages_become_wheels_but_for_programs(ask, tmp_path, monkeypatch):
+    def package(name, *depends):
+        fields = {"name": name, "version": "3.11.0", "build": "0", "build_number": 0}
+        return f"{name}-3.11.0-0.tar.bz2", fields | {"depends": list(depends), "subdir": "noarch"}
+
+    # The index has a tqdm too, which here stands for another program of the same name.
+    packages = dict([package("python"), package("einops", "python"), package("tqdm")])
+    for subdir, found in (("noarch", packages), ("linux-64", {})):
+        (folder := tmp_path / "conda-forge" / subdir).mkdir(parents=True)
+        (folder / "repodata.json").write_text(json.dumps({"packages": found}))
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", tmp_path.as_uri())
+    file = tmp_path / "environment.yml"
+    lines = "dependencies: [python=3.11, pytorch=2.1, cudatoolkit=11.8, cpuonly, mkl, einops, tqdm"
+    file.write_text(f"{lines}]")
+    stack = ask(cuda_project=file)
+    assert versions(stack).items() >= {"torch": "2.1.2", "einops": "0.7.0"}.items()
+    assert ("tqdm" in versions(stack), stack.packages.conda) == (False, ("tqdm",))
+    file.write_text(f"{lines},\n  hhsuite]")
+    with pytest.raises(Conflict, match=r"`hhsuite` \(.*environment.yml:2\)"):
+        ask(cuda_project=file)

@@ -55,7 +55,7 @@ def _check_file(name: str) -> None:
     if not name.endswith(".py"):
         raise BadInput(
             f"{name} is not an inventory. Name a pyinfra inventory, which is a .py file, or hosts "
-            "with commas between."
+            "with commas between. For a project, write --project before it."
         )
 
 

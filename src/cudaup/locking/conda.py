@@ -3,13 +3,14 @@
 from cudaup.model.lock import Pin
 from cudaup.model.machine import Machine
 from cudaup.plan.steps import LockRequest
-from cudaup.project import conda
+from cudaup.project import conda_forge
 
 
 def pins(lock_request: LockRequest, machine: Machine) -> tuple[Pin, ...]:
+    records = conda_forge.solve(lock_request.names, machine)
     found = (
-        Pin(each.name.normalized, f"{each.version}={each.build}", (digest.hex(),))
-        for each in conda.solve(lock_request.names, machine)
-        if (digest := each.sha256 or each.md5)
+        Pin(each.name, f"{each.version}={each.build}", (each.digest,))
+        for each in records
+        if each.digest
     )
     return tuple(sorted(found, key=str))

@@ -30,9 +30,10 @@ def resolve(
     """
     if not request.has_packages:
         return resolver.resolve(request, machine, catalog)
-    from cudaup.project.solve import solve
+    from cudaup.project.solve import one_at_a_time, solve
 
-    return solve(request, machine, catalog, tuple(earlier))
+    with one_at_a_time:
+        return solve(request, machine, catalog, tuple(earlier))
 
 
 def resolve_as_before(

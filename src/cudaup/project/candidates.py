@@ -134,13 +134,13 @@ def _without_frameworks(
 
 
 def _libraries(libraries: Libraries, runtime: Runtime) -> dict[GpuLibrary, LibraryBuild] | None:
-    """For each, its newest build for this CUDA, else its newest that can be loaded beside it."""
+    """For each, its newest build for this CUDA, else the nearest that can be loaded beside it."""
     chosen = {}
     for library, builds in libraries.items():
         suitable = [build for build in builds if sharing.suits(build, runtime)]
         if not suitable:
             return None
-        chosen[library] = min(suitable, key=lambda build: build.cuda != runtime.cuda)
+        chosen[library] = min(suitable, key=lambda build: abs(build.cuda - runtime.cuda))
     return chosen
 
 

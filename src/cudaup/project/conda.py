@@ -4,30 +4,23 @@ Old environments name builds that have left their channels, or channels that nee
 same releases are still on the package index, where a date can be applied to them.
 """
 
-import asyncio
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable
 from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudaup.catalog.ecosystem import Ecosystem
-from cudaup.catalog.remote import conda_forge
 from cudaup.catalog.rows import CompiledArchs, FrameworkBuild, Span
-from cudaup.errors import Conflict, CudaupError, Reason
+from cudaup.errors import Conflict, Reason
 from cudaup.model.machine import Machine
 from cudaup.model.stack import TORCH_FAMILY
+from cudaup.project import conda_forge
+from cudaup.project.demands import FRAMEWORKS
 from cudaup.project.files.project import CondaDependency, Dependency, Project
 from cudaup.project.index import PackageIndex
-
-if TYPE_CHECKING:
-    from rattler import RepoDataRecord
-
-SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
 def translate(project: Project, index: PackageIndex, ecosystem: Ecosystem, arch: str) -> Project:
@@ -42,12 +35,15 @@ def translate(project: Project, index: PackageIndex, ecosystem: Ecosystem, arch:
     ]
     wheels = {line: canonicalize_name(names.renames.get(line.name, line.name)) for line in lines}
     index.prefetch(wheels.values())
-    is_python = _python_packages(tuple(line.name for line in lines), arch) if lines else {}
+    is_python: dict[str, bool] = {}
+    for record in conda_forge.records([line.name for line in lines], arch):
+        is_python[record.name] = is_python.get(record.name) or record.needs_python
     named_for_pip = {each.name for each in project.dependencies}
     dependencies, kept = [], []
     for line, name in wheels.items():
         # The index may have an unrelated package by the name of a program, as it has for ffmpeg.
-        same = line.name in names.renames or is_python.get(line.name, True)
+        is_known = line.name in (*names.renames, *ecosystem.aliases, *FRAMEWORKS)
+        same = is_known or is_python.get(line.name, True)
         if same and (index.matching(name, line.specifier) or name in ecosystem.aliases):
             if name not in named_for_pip:  # pip comes second, and has the last word.
                 dependencies.append(Dependency(Requirement(f"{name}{line.specifier}"), line.origin))
@@ -113,57 +109,6 @@ def packages(
             )
             specs.append(f"{name} {limits.replace('==', '') or '*'} *cuda*")
             names[name] = name
-    records = solve([f"python={python}", *specs], machine) if specs else []
-    found = {record.name.normalized: str(record.version) for record in records}
+    records = conda_forge.solve([f"python={python}", *specs], machine) if specs else []
+    found = {record.name: record.version for record in records}
     return specs, {ours: found[theirs] for theirs, ours in names.items()}
-
-
-def solve(specs: Sequence[str], machine: Machine) -> "list[RepoDataRecord]":
-    """conda-forge's packages for a host, or a Conflict."""
-    import rattler
-    from rattler.exceptions import SolverError
-
-    has = {"__glibc": str(machine.glibc), "__linux": "3.10", "__unix": "0"}
-    virtual = [
-        rattler.GenericVirtualPackage(
-            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-        )
-        for name, version in has.items()
-    ]
-    platforms = [rattler.Subdir(SUBDIRS[machine.arch]), rattler.Subdir("noarch")]
-    try:
-        parsed = [rattler.MatchSpec(each) for each in specs]
-        return asyncio.run(
-            rattler.solve([conda_forge()], parsed, platforms=platforms, virtual_packages=virtual)
-        )
-    except SolverError:
-        raise Conflict(
-            Reason(
-                "conda-conflict", "conda-forge has nothing that meets {specs}.", specs=list(specs)
-            )
-        ) from None
-    except Exception as error:
-        raise _unreachable(error) from None
-
-
-@cache
-def _python_packages(names: Iterable[str], arch: str) -> dict[str, bool]:
-    """For each name that conda-forge has, whether it is a Python package."""
-    import rattler
-
-    platforms = [rattler.Subdir(SUBDIRS[arch]), rattler.Subdir("noarch")]
-    specs = [rattler.MatchSpec(name) for name in names]
-    try:
-        found = asyncio.run(rattler.Gateway().query([conda_forge()], platforms, specs, False))
-    except Exception as error:
-        raise _unreachable(error) from None
-    is_python: dict[str, bool] = {}
-    for record in (record for records in found for record in records):
-        needs_python = any(each.split()[0] == "python" for each in record.depends)
-        is_python[record.name.normalized] = is_python.get(record.name.normalized) or needs_python
-    return is_python
-
-
-def _unreachable(error: Exception) -> CudaupError:
-    # rattler's errors share no base class, and may quote a password.
-    return CudaupError(f"Could not read conda-forge ({type(error).__name__}).")

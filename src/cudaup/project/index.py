@@ -1,5 +1,6 @@
 """What a package index says of a package: its releases, their dates and their wheels."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -78,6 +79,8 @@ class PackageIndex:
 
     def _releases(self, name: str) -> tuple[Release, ...]:
         """Oldest first. Empty if the index lacks the package, or answers only in HTML."""
+        if os.environ.get("UV_OFFLINE", "0") not in ("0", "false"):
+            return ()  # uv then takes what a wheelhouse or its cache has.
         url = f"{self._url}/{name}/"
         try:
             response = self._web.get(url, Accept="application/vnd.pypi.simple.v1+json, */*;q=0.1")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from gevent.lock import Semaphore
 from packaging.requirements import Requirement
 
 from cudaup import resolve as resolver
@@ -25,6 +26,9 @@ from cudaup.project.index import PackageIndex
 from cudaup.project.search import search
 from cudaup.project.sharing import Runtime
 from cudaup.project.wheels import WheelSolver
+
+one_at_a_time = Semaphore()
+"""Hosts plan in greenlets. Those that wait here find the answer of one like them in the cache."""
 
 
 @cache  # A fleet's hosts are mostly alike.

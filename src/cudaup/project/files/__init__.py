@@ -38,6 +38,8 @@ def read(setting: str) -> Project:
             f"cuda_project: {file} is not a requirements.txt, pyproject.toml or environment.yml. "
             "Its packages can be named with cuda_packages."
         )
+    if not (project.dependencies or project.sources or project.conda):
+        raise BadInput(f"{file}: it names no package.")
     # A valid `cuda_env`, whatever the folder is called.
     title = re.sub(r"[^a-z0-9._]+", "-", (project.name or file.parent.name).lower()).strip("-._")
     return replace(project, name=title[:64] or "project", file=str(file))

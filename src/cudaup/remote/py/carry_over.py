@@ -12,7 +12,8 @@ import re
 import shutil
 import subprocess
 import sys
-from typing import Dict, List, Sequence
+from contextlib import suppress
+from typing import Dict, List, Sequence, Set
 
 # The frameworks and NVIDIA's libraries are cudaup's to choose, whoever installed them last.
 STACK = re.compile(r"(torch|jax|jaxlib|triton|tensorflow(-[cg]pu)?|(nvidia|jax)-.*cu(da)?\d+.*)$")
@@ -39,8 +40,7 @@ def packages(old: str, new: str, stack: List[str]) -> None:
     # By its folder, since an upgrade of the distro may have taken its Python away.
     freeze = ["uv", "pip", "freeze", "--python", new, "--path", site_packages(old)]
     now = by_name(subprocess.check_output(freeze).decode().splitlines())
-    with open(f"{old}/.installed") as file:
-        ours = by_name(file.read().splitlines())
+    ours = _frozen(old)
     theirs = {
         name: line for name, line in now.items() if line != ours.get(name) and not STACK.match(name)
     }
@@ -49,6 +49,12 @@ def packages(old: str, new: str, stack: List[str]) -> None:
         command = ["uv", "pip", "install", "--python", new, *stack, *options, "-r", "-"]
         return not subprocess.run(command, input="\n".join(lines).encode()).returncode
 
+    if now.get("torch") != _frozen(new).get("torch"):
+        for name in _linked_to_torch(old) & theirs.keys():
+            line = theirs.pop(name)
+            is_wheel = line.partition("#")[0].endswith(".whl")  # It would not import.
+            if is_wheel or not install([line], "--no-build-isolation", "--no-cache"):
+                remark(f"{line} was built for the previous torch. It stays in {old}.")
     if not theirs or install(list(theirs.values())):
         return
     carried: List[str] = []
@@ -57,12 +63,31 @@ def packages(old: str, new: str, stack: List[str]) -> None:
         if install([*carried, line]):
             carried.append(line)
         elif install([line], "--no-build-isolation", "--no-cache"):
-            pass  # An extension, whose build needs the new environment's torch.
+            pass  # Its build needs the new environment's torch.
         elif unpinned and install([*carried, name]):
             carried.append(name)
             remark(f"{line} does not fit the new environment, so it has another version of it.")
         else:
             remark(f"{line} could not be installed in the new environment. It stays in {old}.")
+
+
+def _frozen(folder: str) -> Dict[str, str]:
+    with open(f"{folder}/.installed") as file:
+        return by_name(file.read().splitlines())
+
+
+def _linked_to_torch(folder: str) -> Set[str]:
+    """The packages from a URL or a folder that have a library which needs torch's own."""
+    site = site_packages(folder)
+    names: Set[str] = set()
+    for origin in glob.glob(f"{site}/*.dist-info/direct_url.json"):
+        info = os.path.dirname(origin)
+        with suppress(OSError), open(f"{info}/RECORD", errors="replace") as record:
+            for library in re.findall(r"(?m)^([^,\n]+\.so),", record.read()):
+                with open(f"{site}/{library}", "rb") as file:
+                    if b"libc10.so" in file.read(1 << 22):
+                        names.update(by_name([os.path.basename(info).partition("-")[0]]))
+    return names
 
 
 def files(old: str, new: str, foreign: List[str]) -> None:
