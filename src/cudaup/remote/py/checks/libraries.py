@@ -87,6 +87,8 @@ def whole_cudnn(path: str) -> Tuple[int, int, int]:
     """The version of the cuDNN at `path`, once every part of it has loaded."""
     path = os.path.realpath(path)
     library, folder = Library(path, "cudnnGetErrorString"), os.path.dirname(path)
+    if _waits_for_driver(folder):
+        return 8, 5, 0
     major = c_int()
     if hasattr(library.raw, "cudnnGetProperty"):  # cuDNN 5 has neither that nor any parts
         library("cudnnGetProperty", 0, byref(major))
@@ -113,6 +115,17 @@ def whole_cudnn(path: str) -> Tuple[int, int, int]:
             if "libcuda.so.1: cannot open" not in str(failure):
                 raise
     return cudnn_version(library.raw.cudnnGetVersion())
+
+
+def _waits_for_driver(folder: str) -> bool:
+    """The wheel of cuDNN 8.5, which torch 1.13 and 2.0 bring, aborts if called without a driver."""
+    if not glob.glob(os.path.join(glob.escape(folder), "../../../nvidia_cudnn_cu11-8.5.0.*")):
+        return False
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return True
+    return False
 
 
 def dotted(version: Tuple[int, ...]) -> str:
