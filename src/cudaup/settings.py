@@ -7,6 +7,7 @@ Its flag, help, completion, suggestions and treatment under a lock all follow fr
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cache
 from typing import Any
 
@@ -253,7 +254,7 @@ def _text(setting: Setting, value: object, catalog: Catalog) -> str:
         value = ",".join(_text(setting, item, catalog) for item in value)
     if isinstance(value, float):
         value = _only_spelling(setting, value, catalog)
-    if not isinstance(value, str | int) and not hasattr(value, "__fspath__"):
+    if not isinstance(value, str | int | date) and not hasattr(value, "__fspath__"):
         raise BadInput(f"{setting.key} takes one value, not {type(value).__name__}.")
     text = str(value).strip()
     if len(text) > MAX_LENGTH:

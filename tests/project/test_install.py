@@ -164,3 +164,13 @@ def test_a_wheel_built_for_the_previous_torch_is_named_and_left_behind(prefix, t
         record.write("attention/_C.so,,\n")
     prefix.apply("2.7.1", cuda_env="model")
     assert prefix.python("import einops, attention", "model").endswith("named 'attention'")
+
+
+def test_packages_are_added_to_a_plain_environment_and_dropped_again(prefix):
+    prefix.apply("2.6.0+cu124", cuda_env="model")
+    prefix.do(Apply(), cuda_packages="einops")
+    code = "import einops, torch; print(einops.__version__, torch.__version__)"
+    assert prefix.python(code, "model") == "0.7.0 2.6.0"
+    prefix.do(Apply(), cuda_packages="none")
+    assert prefix.python(code, "model").endswith("named 'einops'")
+    assert prefix.release("model") == "2.6.0"

@@ -37,20 +37,24 @@ def completed(
     """Fill a request in from what is installed, and say which environment it leaves as it is."""
     if request.project:
         return request, None
-    names_packages = request.packages is not None or request.as_of or request.python
-    if not (request.frameworks or names_libraries(request)):
-        environment = _meant(request, installed)
-        if environment and not (names_packages and environment.packages):
-            stays = not (request.packages or request.as_of)
-            return _as_installed(request, environment, installed), environment if stays else None
-        if not (environment or request.packages):
-            return _as_installed(request, None, installed), None
-        request = replace(request, env=environment.name) if environment else request
-    name = request.env or "-".join(name for name, _ in request.frameworks)
-    environment = named(installed.environments, name)
+    if request.frameworks or names_libraries(request):
+        name = request.env or "-".join(name for name, _ in request.frameworks)
+        return _with_earlier_settings(request, named(installed.environments, name), catalog), None
+    environment = _meant(request, installed)
+    solves_again = request.packages is not None or request.as_of or request.python
+    if (environment and environment.packages and solves_again) or (
+        request.packages and not environment
+    ):
+        return _with_earlier_settings(request, environment, catalog), None
+    return _as_installed(request, environment, installed), environment
+
+
+def _with_earlier_settings(
+    request: Request, environment: Environment | None, catalog: Catalog
+) -> Request:
+    """An environment keeps its project and packages, under whatever the request says besides."""
     if not (environment and environment.packages):
-        return request, None
-    # An environment keeps its project and packages, under whatever this request says besides.
+        return request
     before = settings.parse(dict(environment.packages.settings), catalog)
     fields = ("project", "packages", "as_of", "python", "cuda", "cudnn")
     unsaid = {each: getattr(before, each) for each in fields if getattr(request, each) is None}
@@ -58,10 +62,10 @@ def completed(
     return replace(
         request,
         **unsaid,
-        env=name,
+        env=environment.name,
         frameworks=tuple((each, frameworks[each]) for each in FRAMEWORKS if each in frameworks),
         source=before.source if request.source == "auto" else request.source,
-    ), None
+    )
 
 
 def _meant(request: Request, installed: Installed) -> Environment | None:
@@ -86,7 +90,7 @@ def _as_installed(
     if toolkit and toolkit.cuda.source in ("conda", "archive"):
         request = replace(request, source=toolkit.cuda.source)
     if environment:
-        frameworks = tuple((each.name, _exactly(each.version)) for each in environment.frameworks)
+        frameworks = tuple((each.name, _same_build(each)) for each in environment.frameworks)
         source = request.source if toolkit else "wheels"
         return replace(request, frameworks=frameworks, env=environment.name, source=source)
     return replace(request, cuda=_exactly(toolkit.name)) if toolkit else request
@@ -155,3 +159,11 @@ def _has(environment: Environment, toolkit: str) -> bool:
 
 def _exactly(version: str) -> Constraint:
     return Constraint(version, SpecifierSet(f"=={version}.*"))
+
+
+def _same_build(framework: Framework) -> Constraint:
+    """Its release, and its build too where that is not the default one."""
+    release = _exactly(framework.version)
+    if not framework.index:
+        return release
+    return replace(release, text=f"{release}+{framework.variant}", variant=framework.variant)

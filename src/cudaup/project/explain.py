@@ -15,6 +15,8 @@ from cudaup.project.sharing import Runtime
 
 # Newer releases of these break the builds of old packages.
 _BUILD_TOOLS = ("setuptools", "cython")
+# No other GPU runs the code for a Jetson, which is the newest that some releases of nvcc make.
+_NOT_JETSON = {"6.2": "6.1", "7.2": "7.0", "8.7": "8.6"}
 
 
 def stack(context: Context, solution: Solution, project: Project, question: PackageSet) -> Stack:
@@ -128,8 +130,7 @@ def _architectures(context: Context, stack: Stack) -> Iterator[str]:
     [cuda] = [each for each in context.catalog.cudas if str(each.version) == stack.cuda.version]
     assert cuda.capability.high
     capabilities = {min(gpu.capability, cuda.capability.high) for gpu in stack.gpus}
-    # 8.7 is Jetson's, and no other GPU runs its code.
-    yield from sorted({"8.6" if str(each) == "8.7" else str(each) for each in capabilities})
+    yield from sorted({_NOT_JETSON.get(str(each), str(each)) for each in capabilities})
 
 
 def _reasons(
