@@ -174,3 +174,17 @@ def test_packages_are_added_to_a_plain_environment_and_dropped_again(prefix):
     prefix.do(Apply(), cuda_packages="none")
     assert prefix.python(code, "model").endswith("named 'einops'")
     assert prefix.release("model") == "2.6.0"
+
+
+@pytest.mark.slow
+def test_a_project_is_installed_system_wide_by_pyinfra(stage, index, tmp_path):
+    uv = {"UV_DEFAULT_INDEX": index.url}
+    model = project(tmp_path / "model", "torch==2.6.0\n-e ./tools\n")
+    local_package(model / "tools", "tools", "X = 1")
+    on = stage(data={"_env": uv, "cuda_project": str(model), "cuda_source": "wheels"})
+    env = on.env | uv | {"UV_CACHE_DIR": str(tmp_path / "cache")}
+    ran = driving.pyinfra(on.inventory, "deploy/cuda.py", "-y", env=env)
+    assert ran.status == 0, ran
+    python = "/opt/cudaup/envs/model/bin/python"
+    assert on.host.run(f"{python} -c 'import tools; print(tools.X)'").stdout == "1\n"
+    assert on.loaded
