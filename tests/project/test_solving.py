@@ -222,3 +222,11 @@ def test_conda_packages_become_wheels_but_for_programs(ask, tmp_path, monkeypatc
     file.write_text(f"{lines},\n  hhsuite]")
     with pytest.raises(Conflict, match=r"`hhsuite` \(.*environment.yml:2\)"):
         ask(cuda_project=file)
+
+
+def test_a_release_with_a_wheel_is_taken_before_a_newer_one_without(ask, index):
+    index.wheel("av", "14.3.0", "2025-04-06", tag="cp310-abi3-manylinux2014_x86_64")
+    files = {"PKG-INFO": "Metadata-Version: 2.2\nName: av\nVersion: 14.4.0\n", "setup.py": ""}
+    index.sdist("av", "14.4.0", "2025-05-16", files)
+    assert versions(ask("av>=11\n"))["av"] == "14.3.0"
+    assert versions(ask("av>=14.4\n"))["av"] == "14.4.0"

@@ -68,6 +68,7 @@ class Ecosystem:
     tools: tuple[str, ...]
     tools_as_of: datetime.date
     extension_tools: tuple[str, ...]
+    optional_cuda: tuple[str, ...]
     aliases: dict[str, str]
     imports: dict[str, str]
     pythons: dict[str, datetime.date]

@@ -267,7 +267,8 @@ class Attempt:
         """Whether anything needs nvcc. A repository that needs torch to be built is taken to."""
         solver = self.context.solver
         remote = (each for each in project.sources if not each.is_local)
-        return any(map(solver.has_cuda, packages)) or any(
+        optional = self.context.ecosystem.optional_cuda
+        return any(solver.has_cuda(each) for each in packages if each.name not in optional) or any(
             solver.unbuilt.get(s.location) for s in remote
         )
 

@@ -72,6 +72,7 @@ class Problem:
     metadata: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The dependencies to assume for some releases, by name==version."""
     prereleases: bool = False
+    only_binary: Sequence[str] = ()
 
 
 def solve(problem: Problem) -> list[Package]:
@@ -87,6 +88,7 @@ def pylock(problem: Problem, *options: str) -> str:
         *("pip", "compile", "requirements.in", "--format=pylock.toml", "--no-sources"),
         f"--python-version={problem.python}",
         f"--python-platform={machine.arch}-manylinux_2_{glibc}",
+        *(f"--only-binary={name}" for name in problem.only_binary),
     ]
     if problem.prereleases:
         arguments.append("--prerelease=allow")

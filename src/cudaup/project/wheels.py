@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -28,7 +29,26 @@ class WheelSolver:
     """The releases and locations whose setup script failed, and whether for want of torch."""
 
     def solve(self, problem: uv.Problem, project: Project) -> list[Package]:
-        """Solve for the problem's lines and the project's sources, or raise Conflict."""
+        """Solve for the problem's lines and the project's sources, or raise Conflict.
+
+        A package that would have to be compiled is taken in a release with a wheel, if one fits.
+        """
+        packages = self._solve(problem, project)
+        for name in [each.name for each in packages if self._has_other_wheel(each, problem)]:
+            if not any(line.is_exact for line in project.lines_of(name)):
+                narrower = replace(problem, only_binary=[*problem.only_binary, name])
+                with suppress(Conflict):
+                    problem, packages = narrower, self._solve(narrower, project)
+        return packages
+
+    def _has_other_wheel(self, package: Package, problem: uv.Problem) -> bool:
+        if package.wheels or not package.sdist:
+            return False
+        files = (file for release in self.index.releases(package.name) for file in release.files)
+        compiled = (file for file in files if any(tag.platform != "any" for tag in file.tags))
+        return any(file.suits(problem.python, problem.machine.arch) for file in compiled)
+
+    def _solve(self, problem: uv.Problem, project: Project) -> list[Package]:
         while True:
             sources = [each for each in project.sources if self._can_ask(each)]
             needs_torch = ["torch" for each in project.sources if self.unbuilt.get(each.location)]
