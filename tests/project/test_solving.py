@@ -202,7 +202,7 @@ def test_an_old_jax_gets_its_gpu_jaxlib_from_a_page_of_links(ask, index):
     assert versions(stack)["jaxlib"] == "0.4.13+cuda11.cudnn86"
 
 
-def test_conda_packages_become_wheels_but_for_programs(ask, tmp_path, monkeypatch):
+def test_conda_packages_become_wheels_but_for_programs(ask, index, tmp_path, monkeypatch):
     def package(name, *depends):
         fields = {"name": name, "version": "3.11.0", "build": "0", "build_number": 0}
         return f"{name}-3.11.0-0.tar.bz2", fields | {"depends": list(depends), "subdir": "noarch"}
@@ -219,6 +219,9 @@ def test_conda_packages_become_wheels_but_for_programs(ask, tmp_path, monkeypatc
     stack = ask(cuda_project=file)
     assert versions(stack).items() >= {"torch": "2.1.2", "einops": "0.7.0"}.items()
     assert ("tqdm" in versions(stack), stack.packages.conda) == (False, ("tqdm",))
+    index.wheel("needs-einops", "1.0", "2025-03-01", "einops>=0.8")
+    file.write_text(f"{lines.replace('einops', 'einops=0.7')}, pip: [needs-einops]]")
+    assert versions(ask(cuda_project=file))["einops"] == "0.8.1"
     file.write_text(f"{lines},\n  hhsuite]")
     with pytest.raises(Conflict, match=r"`hhsuite` \(.*environment.yml:2\)"):
         ask(cuda_project=file)

@@ -62,6 +62,25 @@ def translate(project: Project, index: PackageIndex, ecosystem: Ecosystem, arch:
     return replace(project, conda=tuple(kept)) + Project(dependencies=tuple(dependencies))
 
 
+def giving_way(project: Project, written: Project, conflict: Conflict) -> list[Dependency]:
+    """The conda pins in a conflict that pip would overrule, since it installs after conda has."""
+    blamed = (
+        conflict.reason.fields.get("lines") if conflict.reason.code == "packages-conflict" else []
+    )
+    of_conda = {line.origin for line in written.conda}
+    return [
+        line
+        for line in project.dependencies
+        if line.is_pin and line.origin in of_conda and line.name not in (*FRAMEWORKS, *TORCH_FAMILY)
+        if written.dependencies and isinstance(blamed, list) and str(line.origin) in blamed
+    ]
+
+
+def as_floor(line: Dependency) -> Dependency:
+    floor = str(line.specifier).replace("==", ">=").replace(".*", "")
+    return replace(line, requirement=Requirement(f"{line.name}{floor}"))
+
+
 def spec(line: CondaDependency) -> str:
     return f"{line.name}{line.specifier}".replace("==", "=")
 

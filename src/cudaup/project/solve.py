@@ -11,13 +11,13 @@ from packaging.requirements import Requirement
 
 from cudaup import resolve as resolver
 from cudaup.catalog import Catalog
-from cudaup.errors import BadInput
+from cudaup.errors import BadInput, Conflict
 from cudaup.model.machine import Machine
 from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Framework, Stack
 from cudaup.project import conda, explain, files, metadata, snapshot
-from cudaup.project.attempt import Context
+from cudaup.project.attempt import Context, Solution
 from cudaup.project.candidates import Candidate, candidates, python_constraint
 from cudaup.project.demands import FRAMEWORK_INDEX, FRAMEWORKS
 from cudaup.project.files import requirements
@@ -60,7 +60,24 @@ def solve(
     )
     translated = conda.translate(project, solver.index, known, machine.arch)
     context = Context(request, machine, catalog, translated, solver, needs_nvcc)
-    return explain.stack(context, search(context), project, question)
+    return explain.stack(context, _search(context, project), project, question)
+
+
+def _search(context: Context, written: Project) -> Solution:
+    try:
+        return search(context)
+    except Conflict as conflict:
+        if not (lines := conda.giving_way(context.project, written, conflict)):
+            raise
+    loosened = (
+        conda.as_floor(each) if each in lines else each for each in context.project.dependencies
+    )
+    project = replace(context.project, dependencies=tuple(loosened))
+    solution = _search(replace(context, project=project), written)
+    notes = (
+        f"{line.origin} gives way to the pip section, as it would under conda." for line in lines
+    )
+    return replace(solution, notes=[*notes, *solution.notes])
 
 
 def gather(request: Request) -> Project:
