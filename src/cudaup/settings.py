@@ -1,7 +1,7 @@
 """The table of settings, and the parser that turns host data or flags into a Request.
 
 To add a setting, add its row here and a field of the same name, without `cuda_`, to Request.
-Its flag, help, completion, suggestions and treatment under a lock all follow from the row.
+Its flag, help, completion, suggestions, and whether a lock leaves it open, follow from the row.
 """
 
 import re

@@ -7,8 +7,10 @@ import pytest
 from local import BROKEN
 from standin import wheels
 
+from cudaup import catalog, locking, settings
+from cudaup.errors import Conflict
 from cudaup.model.task import Apply, Clean, Remove, Rollback
-from cudaup.plan import environment
+from cudaup.plan import environment, remembered
 from cudaup.report import history, plan
 from cudaup.report.result import reclaimable
 from cudaup.runner import Rollout, converge
@@ -144,3 +146,64 @@ def test_only_the_machine_that_named_a_gpu_goes_without_one(prefix):
     if not host.machine.gpus:
         assert host.assumed_gpu.name == "Tesla T4"
     assert replace(host, hostname="a-clone").assumed_gpu is None
+
+
+def test_a_rollback_to_a_build_that_no_longer_imports_leaves_the_working_one(prefix):
+    prefix.apply("2.6.0+cu124")
+    code = (prefix.site() / "torch/__init__.py").resolve()
+    prefix.apply("2.7.1")
+    code.write_text("import what_is_not_there\n")
+    assert "stays in use" in str(prefix.attempt(Rollback()).error)
+    assert prefix.release() == "2.7.1" and len(prefix.host.generations) == 2
+
+
+def test_a_run_is_not_undone_from_under_a_later_one(prefix):
+    first, second = (prefix.apply(each).session.run.id for each in ("2.6.0+cu124", "2.7.1"))
+    assert f"--run {second}" in str(prefix.attempt(Rollback(first)).error)
+    prefix.apply("2.7.0", cuda_env="other")
+    prefix.do(Rollback(second))
+    assert (prefix.release(), prefix.release("other")) == ("2.6.0", "2.7.0")
+
+
+def test_clean_spares_a_build_that_is_linked_but_not_yet_recorded(prefix):
+    prefix.apply("2.6.0+cu124")
+    previous, link = (prefix.path / "envs/torch").resolve(), prefix.path / "envs/torch"
+    prefix.apply("2.7.1")
+    link.unlink()
+    link.symlink_to(previous)
+    prefix.do(Clean())
+    assert prefix.release() == "2.6.0"
+
+
+def test_clean_keeps_a_way_back_and_not_a_repair(prefix):
+    prefix.apply("2.6.0+cu124")
+    prefix.apply("2.7.1")
+    (prefix.site() / "torch/__init__.py").unlink()
+    prefix.do(Apply())
+    prefix.do(Clean(keep=1))
+    assert len(prefix.builds) == 2
+    assert prefix.do(Rollback()).plan.download_mb == 0 and prefix.release() == "2.6.0"
+
+
+def test_an_environments_name_is_only_a_name(prefix):
+    prefix.apply("2.7.1", cuda_env="python-3.11")
+    assert "no environment nosuch" in str(prefix.attempt(Apply(), cuda_env="nosuch").error)
+    prefix.do(Remove(("python-3.11",)))
+    assert prefix.builds == []
+
+
+def test_a_framework_that_is_added_to_an_environment_joins_those_in_it(prefix):
+    prefix.apply("2.7.1", cuda_env="model")
+    asked = settings.parse({"jax": "latest", "cuda_env": "model"}, catalog.load())
+    request, _ = remembered.completed(asked, prefix.host.installed, catalog.load())
+    assert {name: str(version) for name, version in request.frameworks} == {
+        "torch": "2.7.1",
+        "jax": "latest",
+    }
+
+
+def test_a_lock_of_nothing_is_not_taken_for_a_lock_of_what_is_installed(prefix):
+    prefix.apply("2.7.1")
+    session = prefix.job(None).session
+    with pytest.raises(Conflict, match=r"This host has PyTorch 2\.7\.1"):
+        locking.entry(session.request, session.host, session.catalog)

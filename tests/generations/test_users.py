@@ -163,3 +163,62 @@ def test_a_build_that_a_venv_links_to_stays(prefix):
     python.unlink()
     prefix.do(Remove())
     assert not prefix.snapshot()
+
+
+def test_a_build_that_was_active_is_not_built_over_once_the_history_has_forgotten_it(prefix):
+    prefix.apply("2.6.0+cu124")
+    notes, code = prefix.path / "envs/torch/notes.txt", prefix.site() / "torch/__init__.py"
+    notes.write_text("precious")
+    notes, code = notes.resolve(), code.resolve()
+    with running_job(prefix):
+        prefix.apply("2.7.0")
+        prefix.apply("2.7.1")
+        prefix.do(Clean())
+    code.write_text("import what_is_not_there\n")
+    prefix.apply("2.6.0+cu124")
+    assert prefix.release() == "2.6.0" and notes.read_text() == "precious"
+
+
+def test_an_edit_that_keeps_the_size_is_an_edit(prefix):
+    prefix.apply("2.6.0+cu124")
+    limits = (prefix.path / "envs/torch/constraints.txt").resolve()
+    limits.write_text(limits.read_text().replace("2.6.0", "2.6.1"))
+    prefix.apply("2.7.1")
+    prefix.do(Clean())
+    assert "2.6.1" in limits.read_text()
+
+
+@pytest.mark.parametrize("configured", [True, False])
+def test_a_private_package_is_never_replaced_by_a_public_namesake(prefix, configured):
+    wheels.wheel(prefix.index, "corp", "9.0", "print('public')")
+    wheels.wheel(prefix.home / "private", "corp", "1.0", "print('private')")
+    prefix.apply("2.6.0+cu124")
+    prefix.pip("install", "corp==1.0", "--find-links", prefix.home / "private")
+    if configured:
+        with (prefix.path / "envs/torch/pip.conf").open("a") as file:
+            file.write(f"[global]\nfind-links = {prefix.home}/private\n")
+    notes = " ".join(prefix.apply("2.7.1").session.notes)
+    if configured:
+        assert prefix.python("import corp") == "private"
+    else:
+        assert "No module" in prefix.python("import corp") and "corp==1.0 could not" in notes
+
+
+def test_each_added_package_is_carried_over_or_named(prefix):
+    wheels.wheel(prefix.index, "tensorflow", "2.15.0")
+    wheels.wheel(prefix.index, "nvidia_dali_cuda120", "1.0")
+    prefix.apply("2.6.0+cu124")
+    prefix.pip("install", "tensorflow", "nvidia-dali-cuda120")
+    assert "stay: tensorflow." in " ".join(prefix.apply("2.7.1").session.notes)
+    assert prefix.python("import nvidia_dali_cuda120") == ""
+    wheels.wheel(prefix.index, "timm", "1.0")
+    prefix.pip("install", "timm")
+    assert "timm" in " ".join(prefix.do(Rollback()).plan.kept)
+
+
+def test_a_package_that_overwrites_anothers_library_is_no_damage(prefix):
+    wheels.wheel(prefix.index, "numpy", "1.0", files={"numpy/core.so": "plain"}, hashed=True)
+    wheels.wheel(prefix.index, "simd", "1.0", files={"numpy/core.so": "vectorised"}, hashed=True)
+    prefix.apply("2.7.1")
+    prefix.pip("install", "simd")
+    assert prefix.steps() == []

@@ -66,7 +66,10 @@ def _read(kind: type[Value], text: str, where: str) -> Value:
             raise CudaupError(f"A newer cudaup wrote {where}. Upgrade cudaup.")
         return validate(kind, document, where)
     except (ValueError, RecursionError):
-        raise CudaupError(f"{where} is cut off or damaged. Restore it.") from None
+        raise CudaupError(
+            f"{where} is cut off or damaged. Restore it. If it is not the latest generation, "
+            "deleting it loses only that step back."
+        ) from None
     except BadInput as error:  # The fault is the host's, not the command line's.
         raise CudaupError(str(error)) from None
 

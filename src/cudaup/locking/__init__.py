@@ -13,13 +13,22 @@ from cudaup.model.lock import Entry, Pin
 from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Stack
-from cudaup.plan import Step, driver, environment, locked
+from cudaup.plan import Step, driver, environment, locked, remembered
 from cudaup.plan.context import PlanContext
 from cudaup.plan.install import requested
 from cudaup.plan.managers import manager_for
 
 
 def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
+    request = remembered.with_gpu(request, host)
+    named = request.frameworks or request.has_packages or remembered.names_libraries(request)
+    if host.installed.environments and not named:
+        reason = Reason(
+            "nothing-named",
+            "Name what to lock, as for `apply`. This host has {installed}.",
+            installed=[str(each) for each in host.installed.environments],
+        )
+        raise Conflict(reason)
     kind, host = locked.kind_of(request, host, catalog), locked.without_own_software(host)
     if keys := locked.unlockable(request):
         reason = Reason(

@@ -1,4 +1,4 @@
-"""A host's history: one generation for each run that changed it. docs/safety.md has the format."""
+"""A host's history: one generation for each run that changed it. See docs/generations.md."""
 
 import json
 from collections.abc import Sequence
@@ -53,3 +53,18 @@ def undone(history: Sequence[Generation]) -> set[str]:
         if generation.undoes and generation.run.id not in ids:
             ids.add(generation.undoes)
     return ids
+
+
+def undoable(history: Sequence[Generation]) -> list[Generation]:
+    """What one rollback after another would undo.
+
+    A repair changes nothing that one could go back from, and a first driver stays.
+    """
+    gone = undone(history)
+    return [
+        each
+        for each in reversed(history)
+        if each.command != "rollback"
+        and each.run.id not in gone
+        and any(change.part != "driver" or change.before for change in each.changes)
+    ]

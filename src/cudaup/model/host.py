@@ -47,6 +47,8 @@ class Contents:
     """The version of each Python package that it has now."""
     built_with: Mapping[str, str] = field(default_factory=dict)
     """The same, as cudaup left it."""
+    staged: bool = False
+    """It has never been active, so nothing in it is anyone else's."""
     cudnn: str | None = None
     """The version of conda's package."""
     users: tuple[str, ...] = ()
@@ -95,7 +97,7 @@ class Host:
     """The kernel drivers bound to the GPUs; "" for a GPU that has none."""
     loaded: str | None = None
     """The version of the NVIDIA module in the running kernel."""
-    activation: str | None = None
+    driver_load: str | None = None
     """After a driver change in this boot: "pending", or "tried" once loading was attempted."""
     cuda_home_line: str | None = None
     """The CUDA_HOME line of /etc/environment."""
@@ -184,7 +186,7 @@ class Host:
         """A new driver is on disk, and the running kernel would not take it."""
         driver = self.machine.driver
         return bool(
-            self.activation == "tried"
+            self.driver_load == "tried"
             and self.machine.gpus
             and driver
             and driver.version != self.loaded

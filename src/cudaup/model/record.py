@@ -1,4 +1,4 @@
-"""The record on a host of what cudaup added outside its store. docs/safety.md has the format."""
+"""The record on a host of what cudaup added outside its store. See docs/generations.md."""
 
 from dataclasses import dataclass
 

@@ -106,7 +106,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Release:
+class Restore:
     """Put a path back as it was before cudaup, unless someone has changed it since."""
 
     path: str
@@ -257,6 +257,6 @@ class DeleteBuilds:
 
 
 Action = (
-    Command | Call | File | Template | Link | Release | Download | Packages | Conda | Tool | Pip
+    Command | Call | File | Template | Link | Restore | Download | Packages | Conda | Tool | Pip
     | Upload | DeleteBuilds
 )  # fmt: skip

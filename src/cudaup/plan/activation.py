@@ -6,7 +6,7 @@ from collections.abc import Collection
 from cudaup.model.host import Host
 from cudaup.model.installed import TITLES, Environment, Installed
 from cudaup.plan import shell
-from cudaup.plan.actions import File, Link, Release
+from cudaup.plan.actions import File, Link, Restore, call
 from cudaup.plan.steps import Step
 
 
@@ -21,7 +21,7 @@ def steps(host: Host, installed: Installed, staged: Collection[str] = ()) -> lis
     gone = {path.rpartition("/")[2] for path in linked} - {e.name for e in installed.environments}
     for name in sorted(gone):
         link = layout.environment(name)
-        actions = (Release(layout.kernel_spec(name)), Release(link))
+        actions = (Restore(layout.kernel_spec(name)), Restore(link))
         found.append(Step(f"deactivate-{name}", f"Take the link {link} away", actions))
     return found
 
@@ -46,7 +46,7 @@ def _activate(host: Host, environment: Environment, staged: bool) -> Step:
     return Step(
         f"activate-{name}",
         f"Activate {environment.title} as {link.path}" + (", once it verifies" if staged else ""),
-        tuple(items),
+        (call("unstage_build", environment.folder), *items),
         done=all(item.is_on(host) for item in items),
         staged=staged,
     )

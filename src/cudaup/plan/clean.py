@@ -2,11 +2,12 @@
 
 from datetime import datetime, timedelta
 
+from cudaup.model.generation import undoable
 from cudaup.model.host import Host
 from cudaup.model.task import Clean
 from cudaup.plan import deletion
 from cudaup.plan.actions import call
-from cudaup.plan.pending import still_to_do
+from cudaup.plan.remaining import still_to_do
 from cudaup.plan.steps import Plan, Step
 
 # Only Python's jobs hold a lock that other nodes can see, and not every such file system has locks.
@@ -20,21 +21,25 @@ def clean(task: Clean, host: Host, now: datetime) -> Plan:
     since = (now - timedelta(days=days)).isoformat() if days else "9999"
     latest_first = host.generations[::-1]
     # Each of these replaced a state that is to stay.
-    recent = [g for age, g in enumerate(latest_first) if age < task.keep or g.run.time > since]
+    asked = undoable(host.generations)[: task.keep]
+    recent = [each for each in latest_first if each in asked or each.run.time > since]
     states = [host.installed, *(each.before for each in recent)]
-    needed = deletion.needed_by(host, *states)
+    # After an interrupted run, a link may be ahead of the history.
+    needed = [*deletion.needed_by(host, *states), *host.closure(host.links.values())]
     # A venv anywhere may have been made from a Python, and they are small.
     unneeded = [
         folder
         for folder, build in host.builds.items()
-        if folder not in needed and not (deletion.is_python(folder) and build.status == "complete")
+        if folder not in needed
+        and not (deletion.is_python(host, folder) and build.status == "complete")
     ]
     builds = deletion.of(host, unneeded)
 
     wanted = {state.driver.key for state in states[1:] if state.driver}
     busy = host.driver_unverified or host.pending
     drivers = [] if busy else sorted(host.saved_drivers.keys() - wanted - {"none"})
-    old = [each for each in latest_first[1:] if each not in recent]
+    # The history has no gaps: a rollback in it says which runs no longer stand.
+    old = [each for each in latest_first[1:] if all(each.number < g.number for g in recent)]
     runs = {each.run.id for each in old} - {g.run.id for g in latest_first if g not in old}
     steps = builds.steps
     if drivers:
@@ -47,7 +52,7 @@ def clean(task: Clean, host: Host, now: datetime) -> Plan:
     if host.cache_size > 1 << 20:
         steps.append(Step("cache", "Delete the downloads that an unfinished run left", ()))
     kept = builds.kept
-    if days and any(each not in latest_first[: task.keep] for each in recent):
+    if days and any(each not in asked for each in recent):
         kept += (f"what was active in the last {days} days; --older-than changes that",)
     frees = builds.size + host.cache_size + sum(host.saved_drivers[key] for key in drivers)
     return Plan(host.layout, still_to_do(steps, host), host.installed, kept=kept, frees=frees)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cudaup.model.generation import Generation
 from cudaup.model.host import Host
-from cudaup.model.installed import Environment, Installed
+from cudaup.model.installed import Environment, Installed, named
 from cudaup.plan import activation, driver
 from cudaup.plan.actions import Action, Call, call, sh
 from cudaup.plan.steps import Plan, Step
@@ -51,6 +51,15 @@ def accepted(plan: Plan, report: Report) -> Installed:
     return after
 
 
+def accepted_rollback(plan: Plan, report: Report) -> Installed:
+    """All of it, but for an environment that no longer imports. Other faults may be why it ran."""
+    after = plan.after or plan.before
+    for each in broken(plan, report):
+        current = named(plan.before.environments, each.name)
+        after = after.with_parts(current) if current else after.without(each)
+    return after
+
+
 def conclusion(
     host: Host, installed: Installed, generation: Generation | None, rejected: list[Environment]
 ) -> tuple[Step, ...]:
@@ -58,11 +67,7 @@ def conclusion(
     steps = [step for step in activation.steps(host, installed) if not step.done]
     if host.driver_unverified and not host.reboot_pending and "driver" not in host.unfinished:
         steps.append(driver.CONFIRM)
-    states = (state for each in host.generations for state in (each.before, each.after))
-    was_active = {each.folder for state in states for each in state.environments}
-    actions: list[Action] = [
-        call("reject_build", e.folder) for e in rejected if e.folder not in was_active
-    ]
+    actions: list[Action] = [call("reject_build", each.folder) for each in rejected]
     if generation:
         commit = f"{sh('printf', '%s', generation.text())} | commit {generation.number}"
         steps.append(

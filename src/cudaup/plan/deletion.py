@@ -28,8 +28,9 @@ def needed_by(host: Host, *states: Installed) -> list[str]:
     return host.closure(path for state in states for part in state.parts for path in part.paths)
 
 
-def is_python(folder: str) -> bool:
-    return folder.rpartition("/")[2].startswith("python-3.")
+def is_python(host: Host, folder: str) -> bool:
+    is_environment = folder in host.builds and host.builds[folder].contents.built_with
+    return folder.rpartition("/")[2].startswith("python-3.") and not is_environment
 
 
 def of(host: Host, candidates: Iterable[str]) -> Deletion:
@@ -49,6 +50,6 @@ def of(host: Host, candidates: Iterable[str]) -> Deletion:
             kept += [f"{folder}/{path}: not cudaup's" for path in build.contents.foreign]
             folders += [folder] if build.status != "leftover" else []
     # The helper that deletes may run on one of these Pythons.
-    folders.sort(key=is_python)
+    folders.sort(key=lambda folder: is_python(host, folder))
     size = sum(builds[folder].contents.size for folder in folders)
     return Deletion(tuple(folders), size, tuple(kept))

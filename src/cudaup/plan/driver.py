@@ -36,7 +36,7 @@ def steps(context: PlanContext) -> list[Step]:
         "load",
         "Load the driver",
         (call("load_driver", does=does), _CONFIRM_FIRST),
-        done=not installing and (host.activation != "pending" or not host.layout.system_wide),
+        done=not installing and (host.driver_load != "pending" or not host.layout.system_wide),
         recovery="revert_driver",
     )
     return [*([_install(context)] if installing else []), *([load] if host.machine.gpus else [])]

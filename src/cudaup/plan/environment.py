@@ -84,6 +84,14 @@ def hook_updates(host: Host, environments: Sequence[Environment]) -> list[Step]:
     ]
 
 
+def additions(host: Host, environment: Environment) -> str:
+    """The first few packages and files that someone has added to it, or changed."""
+    contents = _contents(host, environment.folder)
+    changed = sorted(name for name, _ in contents.wheels.items() - contents.built_with.items())
+    theirs = [*changed, *(path.rpartition("site-packages/")[2] for path in contents.foreign)]
+    return ", ".join(theirs[:8]) + (f" and {len(theirs) - 8} more" if len(theirs) > 8 else "")
+
+
 def python_for_verification(
     context: PlanContext, environments: Sequence[Environment]
 ) -> list[Step]:
@@ -133,8 +141,6 @@ def _pins(context: PlanContext, wanted: Environment) -> tuple[Pin, ...]:
 def _folder(context: PlanContext, wanted: Environment, current: Environment | None) -> str:
     """A build that has been active is used again only where neither has anyone's additions."""
     host, toolkit = context.host, wanted.loaded_toolkit
-    states = (state for each in host.generations for state in (each.before, each.after))
-    was_active = {each.folder: each.name for state in states for each in state.environments}
     plain = not (current and _is_customised(host, current.folder))
 
     def is_usable(folder: str) -> bool:
@@ -143,7 +149,7 @@ def _folder(context: PlanContext, wanted: Environment, current: Environment | No
         candidate = replace(wanted, folder=folder)
         if integrity.of_part(host, candidate) or (current and folder == current.folder):
             return False
-        return folder not in was_active or (plain and not _is_customised(host, folder))
+        return _contents(host, folder).staged or (plain and not _is_customised(host, folder))
 
     label = "-".join([wanted.name, *(each.version for each in wanted.frameworks[:1])])
     pins = _solved(wanted) or list(map(str, _pins(context, wanted)))
@@ -264,6 +270,7 @@ def _build(
             *packages.late_actions(wanted, [*bytecode, *limit_options], earlier),
             call("note_packages", folder),
             *usage.actions(wanted),
+            call("stage_build", folder),
             call("end_build", folder, *needs),
         ),
         done=context.is_built(folder),
@@ -276,16 +283,13 @@ def _build(
 
 
 def _carry_over(context: PlanContext, current: Environment, wanted: Environment) -> Step:
-    contents = _contents(context.host, current.folder)
     pins = [f"{pin.name}=={pin.version}" for pin in _pins(context, wanted)]
     stack = ["--constraint", usage.constraints_path(wanted), *(pins or wanted.requirements)]
-    changed = sorted(name for name, _ in contents.wheels.items() - contents.built_with.items())
-    theirs = [*changed, *(path.rpartition("site-packages/")[2] for path in contents.foreign)]
-    listed = ", ".join(theirs[:8]) + (f" and {len(theirs) - 8} more" if len(theirs) > 8 else "")
+    theirs = additions(context.host, current)
     does = "# uv pip install what was added or pinned, and copy pip.conf and .pth files"
     return Step(
         f"carry-over-{wanted.name}",
-        f"Carry over, or name, what you added to {wanted.name}" + (f": {listed}" if theirs else ""),
+        f"Carry over, or name, what you added to {wanted.name}" + (f": {theirs}" if theirs else ""),
         (Tool("uv"), call("carry_over", current.folder, wanted.folder, *stack, does=does)),
     )
 
@@ -313,6 +317,7 @@ def _julia(context: PlanContext, wanted: Environment) -> tuple[Environment, list
             call("begin_build", folder),
             File(julia, wrapper, 0o755, in_build=True),
             command("env", depot, julia, project, "-e", add),
+            call("stage_build", folder),
             call("end_build", folder, f"{folder}/project/Manifest.toml", f"{home}/bin/julia"),
         ),
         done=context.is_built(folder),

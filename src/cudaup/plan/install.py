@@ -24,7 +24,7 @@ from cudaup.plan import (
     toolkit,
 )
 from cudaup.plan.context import PlanContext, manager_name
-from cudaup.plan.pending import still_to_do
+from cudaup.plan.remaining import still_to_do
 from cudaup.plan.steps import Plan, Step
 
 _resolve = cache(project.resolve)  # Like hosts are solved once.
@@ -47,7 +47,7 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
     damaged = [part for part in others if integrity.of_part(host, part)]
     after, repairs = repair.rebuild(context, after, damaged)
     staged = [each.name for each in after.environments if each not in before.environments]
-    loads_driver = context.stack.driver.action == "install" or host.activation == "pending"
+    loads_driver = context.stack.driver.action == "install" or host.driver_load == "pending"
     steps = [
         *(locked.enforce(context, step) for step in driver.steps(context)),
         *repair.reinstall_packages(context),
@@ -106,7 +106,7 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
         raise Conflict(reason)
     if not (asked.prefix or host.layout.system_wide):
         raise CudaupError(f"The host's facts are of {host.prefix}, which was not asked for.")
-    installed, entry = host.installed, None
+    host, installed, entry = remembered.without_unused_packages(host), host.installed, None
     request = remembered.with_gpu(asked, host)
     if request.lock:
         entry, request = locked.entry_for(request, host, catalog)

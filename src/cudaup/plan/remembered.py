@@ -1,16 +1,17 @@
 """Reads a request in the light of what earlier ones installed, so that none undoes another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import filterfalse
 
 from packaging.specifiers import SpecifierSet
 
 from cudaup import settings
 from cudaup.catalog import Catalog
-from cudaup.errors import BadInput
+from cudaup.errors import BadInput, Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import AssumedGpu, Environment, Installed, Toolkit, named
-from cudaup.model.machine import Machine
+from cudaup.model.machine import Detected, Machine
 from cudaup.model.request import FRAMEWORKS, Constraint, Request
 from cudaup.model.stack import Framework, Stack
 
@@ -52,20 +53,19 @@ def completed(
 def _with_earlier_settings(
     request: Request, environment: Environment | None, catalog: Catalog
 ) -> Request:
-    """An environment keeps its project and packages, under whatever the request says besides."""
-    if not (environment and environment.packages):
+    """An environment keeps its frameworks, project and packages, under what the request says."""
+    if not environment or not (environment.packages or request.frameworks):
         return request
-    before = settings.parse(dict(environment.packages.settings), catalog)
-    fields = ("project", "packages", "as_of", "python", "cuda", "cudnn")
-    unsaid = {each: getattr(before, each) for each in fields if getattr(request, each) is None}
-    frameworks = dict(before.frameworks) | dict(request.frameworks)
-    return replace(
-        request,
-        **unsaid,
-        env=environment.name,
-        frameworks=tuple((each, frameworks[each]) for each in FRAMEWORKS if each in frameworks),
-        source=before.source if request.source == "auto" else request.source,
-    )
+    earlier = {each.name: _exactly(each.version) for each in environment.frameworks}
+    if environment.packages:
+        before = settings.parse(dict(environment.packages.settings), catalog)
+        fields = ("project", "packages", "as_of", "python", "cuda", "cudnn")
+        unsaid = {each: getattr(before, each) for each in fields if getattr(request, each) is None}
+        source = before.source if request.source == "auto" else request.source
+        request, earlier = replace(request, **unsaid, source=source), dict(before.frameworks)
+    both = earlier | dict(request.frameworks)
+    frameworks = tuple((name, both[name]) for name in FRAMEWORKS if name in both)
+    return replace(request, env=environment.name, frameworks=frameworks)
 
 
 def _meant(request: Request, installed: Installed) -> Environment | None:
@@ -77,6 +77,15 @@ def _meant(request: Request, installed: Installed) -> Environment | None:
         raise BadInput(
             "There are several environments. Name the one for cuda_packages with cuda_env."
         )
+    if request.env and not named(environments, request.env):
+        reason = Reason(
+            "not-installed",
+            "There is no environment {env}; there is {installed}. Name a framework or a project "
+            "to make it.",
+            env=request.env,
+            installed=[each.name for each in environments],
+        )
+        raise Conflict(reason)
     return named(environments, request.env) or next(
         (each for each in environments if not default or _has(each, default.name)), None
     )
@@ -94,6 +103,35 @@ def _as_installed(
         source = request.source if toolkit else "wheels"
         return replace(request, frameworks=frameworks, env=environment.name, source=source)
     return replace(request, cuda=_exactly(toolkit.name)) if toolkit else request
+
+
+def without_unused_packages(host: Host) -> Host:
+    """Hide the CUDA and cuDNN that an interrupted or undone run left out of use.
+
+    The resolver would take them for the host's own, and neither finish nor answer for them.
+    """
+    names = [name.partition(":")[0] for name in host.record.entries("package")]
+    ours = {name: host.packages[name].version for name in names if name in host.packages}
+    in_use = host.installed.toolkits
+
+    def is_unused_toolkit(found: Detected) -> bool:
+        release = ".".join(found.version.split(".")[:2])
+        suffix = "-" + release.replace(".", "-")
+        added = any(name.startswith("cuda-cudart") and name.endswith(suffix) for name in names)
+        return added and not named(in_use, release)
+
+    def is_unused_cudnn(found: Detected) -> bool:
+        added = (version for name, version in ours.items() if name.startswith("libcudnn"))
+        used = (each.cudnn.version for each in in_use if each.cudnn)
+        return _any_is(added, found.version) and not _any_is(used, found.version)
+
+    toolkits = tuple(filterfalse(is_unused_toolkit, host.machine.toolkits))
+    cudnns = tuple(filterfalse(is_unused_cudnn, host.machine.cudnns))
+    return replace(host, machine=replace(host.machine, toolkits=toolkits, cudnns=cudnns))
+
+
+def _any_is(versions: Iterable[str], release: str) -> bool:
+    return any(f"{version}.".startswith(f"{release}.") for version in versions)
 
 
 def preferring_pythons(machine: Machine, request: Request, installed: Installed) -> Machine:

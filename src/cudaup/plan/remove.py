@@ -11,10 +11,10 @@ from cudaup.model.host import Host
 from cudaup.model.installed import Environment, Installed, InstalledComponent, Part, Toolkit, label
 from cudaup.model.task import Remove
 from cudaup.plan import activation, components, deletion, driver
-from cudaup.plan.actions import Action, Call, Release, call, command, sh
+from cudaup.plan.actions import Action, Call, Restore, call, command, sh
 from cudaup.plan.context import manager_name
 from cudaup.plan.managers import USE_PACKAGES
-from cudaup.plan.pending import still_to_do
+from cudaup.plan.remaining import still_to_do
 from cudaup.plan.steps import Plan, Step
 
 SYSTEM_FOLDERS = ("/etc/", "/usr/local/", "/usr/share/keyrings/")
@@ -45,7 +45,7 @@ def _everything(host: Host, manager: str | None) -> Plan:
     paths = [_own(path, host) for path in record.entries("file") + record.entries("edited")]
     lines = [entry.partition(" ")[::2] for entry in record.entries("line")]
     restore: list[Action] = [
-        *map(Release, paths),
+        *map(Restore, paths),
         *(
             call("remove_line", _own(path, host), line, does=f"# take a line out of {path}")
             for path, line in lines
@@ -135,7 +135,7 @@ def _some(task: Remove, host: Host, manager: str | None) -> Plan:
     if not task.toolkits:  # An environment's toolkit is a part of its own.
         spared += host.closure(p for t in ever if isinstance(t, Toolkit) for p in t.paths)
     builds = _deletion(
-        host, [f for f in own if f not in spared and not deletion.is_python(f)], parts
+        host, [f for f in own if f not in spared and not deletion.is_python(host, f)], parts
     )
     steps = [
         *(components.remove(host, name) for name in task.components),

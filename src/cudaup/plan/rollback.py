@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict, Reason
-from cudaup.model.generation import Generation, Run, undone
+from cudaup.model.generation import Generation, Run, undoable, undone
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed, InstalledComponent, label, named
 from cudaup.model.request import Request
 from cudaup.model.stack import DriverChoice, Library, Stack
 from cudaup.plan import activation, components, driver, environment, integrity, remembered, repair
 from cudaup.plan.context import PlanContext, manager_name
-from cudaup.plan.pending import still_to_do
+from cudaup.plan.remaining import still_to_do
 from cudaup.plan.steps import Plan, Step
 
 _ONLY_DRIVER = "the driver, since this host had none before. `cudaup remove` takes it away"
@@ -54,6 +54,7 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
         after, undoes = host.pending.after, own[0].run if own else Run(run, "", "")
     elif own and run not in undone(history):
         before = replace(before, driver=host.driver)
+        _require_unchanged(own, history, before)
         after, undoes = _reverted(before, own[0].before, own[-1].after), own[0].run
     else:
         return Plan(host.layout, before=before)
@@ -72,14 +73,21 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
     ]
     after, rebuilds = repair.rebuild(context, after, to_build)
     leaving = [each for each in before.components if not named(after.components, each.name)]
+    staged = [each.name for each in after.environments if each not in before.environments]
     steps += [
         *(components.deactivate(host, each.name) for each in leaving),
         *rebuilds,
         *environment.hook_updates(host, after.environments),
         *components.attach(context, after),
-        *activation.steps(host, after),
+        *activation.steps(host, after, staged),
     ]
-    first_driver = own and own[-1].after.driver and not own[0].before.driver
+    kept = [
+        f"what you added to {each.name}, in {each.folder}: {added}"
+        for each in before.environments
+        if each not in after.environments and (added := environment.additions(host, each))
+    ]
+    if own and own[-1].after.driver and not own[0].before.driver:
+        kept.append(_ONLY_DRIVER)
     return Plan(
         host.layout,
         still_to_do(steps, host) or (Step("note", f"Note that run {run} is undone", ()),),
@@ -87,10 +95,8 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
         after,
         manager=manager_name(host, catalog),
         undoes=undoes,
-        to_verify=tuple(
-            each.name for each in after.environments if each not in before.environments
-        ),
-        kept=(_ONLY_DRIVER,) if first_driver else (),
+        to_verify=tuple(staged),
+        kept=tuple(kept),
     )
 
 
@@ -108,13 +114,23 @@ def _latest(host: Host) -> tuple[str, str] | None:
     """The time and id of the run that a rollback of this host alone would undo."""
     if host.pending and host.pending.undoes:
         return host.pending.run.time, host.pending.undoes
-    history = _history(host)
-    for each in reversed(history):
-        # A repair changes nothing that one could go back from, and a first driver stays.
-        reversible = any(change.part != "driver" or change.before for change in each.changes)
-        if reversible and each.command != "rollback" and each.run.id not in undone(history):
-            return each.run.time, each.run.id
-    return None
+    return next(((each.run.time, each.run.id) for each in undoable(_history(host))), None)
+
+
+def _require_unchanged(own: list[Generation], history: list[Generation], now: Installed) -> None:
+    """Going back past a later run would discard its work too, and leave it standing."""
+    changed = {change.part for change in own[0].before.changes_to(own[-1].after)}
+    changed &= {change.part for change in own[-1].after.changes_to(now)}
+    for later in reversed(history[history.index(own[-1]) + 1 :]):
+        parts = [change.part for change in later.changes if change.part in changed]
+        if parts and later.run.id not in undone(history):
+            reason = Reason(
+                "changed-since",
+                "The later run {run} also changed {parts}. Undo that one first, with --run {run}.",
+                run=later.run.id,
+                parts=parts,
+            )
+            raise Conflict(reason)
 
 
 def _reverted(now: Installed, before: Installed, after: Installed) -> Installed:

@@ -3,7 +3,7 @@
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed, Toolkit
 from cudaup.plan import profiles
-from cudaup.plan.actions import HEADER, Action, File, Link, Release, call, command, sh
+from cudaup.plan.actions import HEADER, Action, File, Link, Restore, call, command, sh
 from cudaup.plan.profiles import Export
 from cudaup.plan.steps import Step
 
@@ -29,7 +29,7 @@ def step(host: Host, installed: Installed) -> Step:
     present = {*host.files, *host.links}
     stale = {path for path in present if path in own or path.startswith(layout.toolkit(""))}
     stale -= {item.path for item in items}
-    actions: list[Action] = [*items, *map(Release, sorted(stale))]
+    actions: list[Action] = [*items, *map(Restore, sorted(stale))]
     if LINKER_FILE in {*stale, *(item.path for item in items)}:
         actions.append(command("ldconfig"))
     lines = _shared_lines(host, installed) if layout.system_wide else []
@@ -38,7 +38,7 @@ def step(host: Host, installed: Installed) -> Step:
         name = "Set PATH and CUDA_HOME for every shell"
     return Step(
         "shell",
-        name if items or installed.components else "Take the toolkit out of the shells' settings",
+        name if items or installed.components else "Take cudaup out of the shells' settings",
         (*actions, *lines),
         done=not (stale or lines) and all(item.is_on(host) for item in items),
         # Release 0.1 had no link for each toolkit.

@@ -105,8 +105,11 @@ def _verify_and_conclude(job: Job, plan: Plan) -> None:
         final = replace(plan.before, components=after.components)
         consequence = " The previous driver is back."
         consequence += " It needs a reboot." if session.host.reboot_pending else ""
-    elif isinstance(job.task, Apply):
-        final = conclusion.accepted(plan, report)
+    else:
+        accept = (
+            conclusion.accepted if isinstance(job.task, Apply) else conclusion.accepted_rollback
+        )
+        final = accept(plan, report)
         if final != after:
             kept = plan.before.environments or plan.before.toolkits
             consequence = " What was installed stays in use." if kept else " It was not activated."
@@ -165,8 +168,10 @@ def _verify_only(job: Job, task: Verify) -> None:
 
 
 def _lock_check(job: Job) -> Check:
-    session = job.session
-    rest = planner.install(session.request, session.host, session.catalog)
-    if rest.drift or any(not step.housekeeping for step in rest.steps):
-        return Check("lock", "failed", "; ".join(rest.drift) or "its stack is not installed")
-    return Check("lock", "passed", "the host has what the lock file names")
+    """The lock does not say what its environment is called, so any of them may meet it."""
+    request, host, catalog = job.session.request, job.session.host, job.session.catalog
+    names = [] if request.env else [each.name for each in host.installed.environments]
+    plans = [planner.install(replace(request, env=e), host, catalog) for e in (request.env, *names)]
+    if any(not rest.drift and all(step.housekeeping for step in rest.steps) for rest in plans):
+        return Check("lock", "passed", "the host has what the lock file names")
+    return Check("lock", "failed", "; ".join(plans[0].drift) or "its stack is not installed")

@@ -160,7 +160,8 @@ class Session:
 
     def read_log(self, run: str) -> str:
         """What the steps of the runs whose id starts so printed. Only their owner may read it."""
-        ids = [each.run.id for each in self.host.generations if each.run.id.startswith(run)]
+        history = filter(None, (*self.host.generations, self.host.pending))
+        ids = [each.run.id for each in history if each.run.id.startswith(run)]
         paths = [self.host.layout.path(f".cudaup/logs/{each}.log") for each in dict.fromkeys(ids)]
         if not paths:
             return ""

@@ -5,7 +5,7 @@ import re
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed, InstalledComponent
 from cudaup.model.stack import Component
-from cudaup.plan.actions import Action, Release, call, command, sh
+from cudaup.plan.actions import Action, Restore, call, command, sh
 from cudaup.plan.components import engines, setup, sources
 from cudaup.plan.components.hooks import attach
 from cudaup.plan.components.placed import PlacedComponent
@@ -56,7 +56,7 @@ def deactivate(host: Host, name: str) -> Step:
     actions: list[Action] = [
         *([_stop(f"cudaup-{name}")] if paths.unit in host.files else []),
         *([command("rm", "-f", *hooks)] if hooks else []),
-        *map(Release, (*engine, *paths.all(host.layout))),
+        *map(Restore, (*engine, *paths.all(host.layout))),
     ]
     if host.layout.system_wide:
         actions += [call("reload_units", does="systemctl daemon-reload"), command("ldconfig")]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cudaup.model.layout import Layout
 from cudaup.plan import profiles
-from cudaup.plan.actions import HEADER, Action, File, Link, Release, call, command, sh
+from cudaup.plan.actions import HEADER, Action, File, Link, Restore, call, command, sh
 from cudaup.plan.components.placed import PlacedComponent, linker_file
 from cudaup.plan.profiles import Export
 from cudaup.plan.steps import Step
@@ -58,7 +58,7 @@ def step(placed: PlacedComponent) -> Step:
     if is_set_up and step_id not in host.unfinished:  # No reason to restart a service.
         return Step(step_id, name, (manifest,), manifest.is_on(host), housekeeping=True)
 
-    actions: list[Action] = [*items, *map(Release, sorted(stale))]
+    actions: list[Action] = [*items, *map(Restore, sorted(stale))]
     preflight = [call("require_systemd")] if runs else []
     if host.layout.system_wide and (folders or stale):
         actions.append(command("ldconfig"))

@@ -16,7 +16,9 @@ from contextlib import suppress
 from typing import Dict, List, Sequence, Set
 
 # The frameworks and NVIDIA's libraries are cudaup's to choose, whoever installed them last.
-STACK = re.compile(r"(torch|jax|jaxlib|triton|tensorflow(-[cg]pu)?|(nvidia|jax)-.*cu(da)?\d+.*)$")
+STACK = re.compile(
+    r"(torch|jax|jaxlib|triton|tensorflow(-[cg]pu)?|jax-cuda.*|nvidia-(cu|nc|nv).*)$"
+)
 CONFIGURATION = re.compile(
     r"pip\.conf|uv\.toml|etc/.*|lib/[^/]+/site-packages/([^/]+\.pth|sitecustomize\.py)"
 )
@@ -37,17 +39,18 @@ def site_packages(folder: str) -> str:
 
 
 def packages(old: str, new: str, stack: List[str]) -> None:
-    # By its folder, since an upgrade of the distro may have taken its Python away.
-    freeze = ["uv", "pip", "freeze", "--python", new, "--path", site_packages(old)]
-    now = by_name(subprocess.check_output(freeze).decode().splitlines())
-    ours = _frozen(old)
+    now, ours = _freeze(old, new), _frozen(old)
     theirs = {
         name: line for name, line in now.items() if line != ours.get(name) and not STACK.match(name)
     }
+    sources = _sources(old)
+
+    def uv(lines: List[str], *options: str) -> bool:
+        command = ["uv", "pip", "install", "--python", new, *options, "-r", "-"]
+        return not subprocess.run(command, input="\n".join([*sources, *lines]).encode()).returncode
 
     def install(lines: List[str], *options: str) -> bool:
-        command = ["uv", "pip", "install", "--python", new, *stack, *options, "-r", "-"]
-        return not subprocess.run(command, input="\n".join(lines).encode()).returncode
+        return uv(lines, *stack, *options)
 
     if now.get("torch") != _frozen(new).get("torch"):
         for name in _linked_to_torch(old) & theirs.keys():
@@ -64,11 +67,39 @@ def packages(old: str, new: str, stack: List[str]) -> None:
             carried.append(line)
         elif install([line], "--no-build-isolation", "--no-cache"):
             pass  # Its build needs the new environment's torch.
-        elif unpinned and install([*carried, name]):
+        # An index that lacks this version may have a stranger's package of the same name.
+        elif unpinned and uv([line], "--dry-run", "--no-deps") and install([*carried, name]):
             carried.append(name)
             remark(f"{line} does not fit the new environment, so it has another version of it.")
         else:
             remark(f"{line} could not be installed in the new environment. It stays in {old}.")
+
+
+def name_frameworks(old: str, new: str) -> None:
+    added = _freeze(old, new).keys() - _frozen(old).keys() - _freeze(new, new).keys()
+    left = sorted(filter(STACK.match, added))
+    if left:
+        remark(f"cudaup chooses frameworks and their libraries. In {old} stay: {', '.join(left)}.")
+
+
+def _freeze(folder: str, python: str) -> Dict[str, str]:
+    # With another's Python, since an upgrade of the distro may have taken its own away.
+    command = ["uv", "pip", "freeze", "--python", python, "--path", site_packages(folder)]
+    return by_name(subprocess.check_output(command).decode().splitlines())
+
+
+def _sources(folder: str) -> List[str]:
+    """The indexes of its pip.conf, which uv does not read, as lines of a requirements file."""
+    file = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error, UnicodeError):
+        file.read(f"{folder}/pip.conf")
+    sections = (file[name] for name in ("global", "install") if name in file)
+    given = {key.replace("_", "-"): value for each in sections for key, value in each.items()}
+    keys = ("index-url", "extra-index-url", "find-links")
+    lines = [f"--{key} {place}" for key in keys for place in given.get(key, "").split()]
+    if file.BOOLEAN_STATES.get(given.get("no-index", "").lower()):
+        return ["--no-index", *(line for line in lines if line.startswith("--find-links"))]
+    return lines
 
 
 def _frozen(folder: str) -> Dict[str, str]:
@@ -128,6 +159,7 @@ def main(old: str, new: str, *stack: str) -> None:
     foreign = [os.fsdecode(path) for path in sys.stdin.buffer.read().split(b"\0") if path]
     if os.path.exists(f"{old}/.installed") and glob.glob(f"{old}/lib/python3*/site-packages"):
         packages(old, new, list(stack))
+        name_frameworks(old, new)
     files(old, new, foreign)
 
 

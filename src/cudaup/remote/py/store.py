@@ -22,7 +22,9 @@ from contextlib import suppress
 from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 MARKERS = (".manifest", ".installed", ".complete", ".deleting")
-GENERATED = re.compile(r"(^|/)(__pycache__/[^/]*\.(pyc|nbi|nbc)|\.?_cudaup[^/]*)$|^\.lock$")
+GENERATED = re.compile(
+    r"(^|/)(__pycache__/[^/]*\.(pyc|nbi|nbc)|\.?_cudaup[^/]*)$|^\.(lock|staged)$|^depot/compiled/"
+)
 VENV = re.compile(
     r"pyvenv\.cfg|lib64|\.gitignore|CACHEDIR\.TAG|bin/(python[\d.]*|(de)?activate[._\w]*|pydoc\.bat)"
     r"|lib/[^/]+/site-packages/_virtualenv\.(py|pth)"
@@ -99,7 +101,9 @@ class Build:
         lost = []
         for path, size in self._expected().items():
             now = self.files.get(path)
-            resized = now and size and stat.S_ISREG(now.st_mode) and now.st_size != size
+            # Another package may have put its own in the place, as pillow-simd does.
+            sizes = {size, *(entry.size for entry in self.recorded.get(path, ()))}
+            resized = now and size and stat.S_ISREG(now.st_mode) and now.st_size not in sizes
             if not now or (resized and (LIBRARY.search(path) or not now.st_size)):
                 lost.append(path)
         return [path for path in lost if not GENERATED.search(path)] + self._lost_packages()
@@ -158,7 +162,7 @@ class Build:
             if path in self.manifest or (LIBRARY.search(path) and target.startswith(prefix)):
                 return True
         if self.manifest:
-            edited = path in self.recorded and now.st_mtime > self.files[".manifest"].st_mtime
+            edited = now.st_mtime > self.files[".manifest"].st_mtime
             return self.manifest.get(path) == now.st_size and not edited
         # Release 0.1 wrote no manifest. Copying a file in sets its ctime, whatever the options.
         marker = self.files.get(".complete") or self.files.get(".deleting")
@@ -265,6 +269,7 @@ def describe(store: str, with_users: bool) -> None:
             "foreign": build.foreign(ours)[:MAX_NAMED],
             "wheels": build.wheels if build.built_with else {},
             "built_with": build.built_with,
+            "staged": ".staged" in build.files,
             "cudnn": cudnn and cudnn.group(1),
             "users": users(folder, running)[:MAX_NAMED] if with_users else [],
             "venvs": [v for v, links in made.items() if any(p.startswith(real) for p in links)],

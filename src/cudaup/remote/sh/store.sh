@@ -21,8 +21,12 @@ end_build() (
     rm "$folder.incomplete"
 )
 
-# reject_build FOLDER: it failed verification and was never active, so the next try starts afresh.
-reject_build() { : >"$1.incomplete"; }
+# An environment is staged from when it is built until it is first activated.
+stage_build() { : >"$1/.staged"; }
+unstage_build() { rm -f "$1/.staged"; }
+
+# reject_build FOLDER: it failed verification. If nobody has had it, the next try starts afresh.
+reject_build() { [ ! -e "$1/.staged" ] || : >"$1.incomplete"; }
 
 # require_unused FOLDER: of packages' files, which the store's helper does not look into.
 require_unused() {
