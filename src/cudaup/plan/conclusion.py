@@ -73,6 +73,6 @@ def conclusion(
         steps.append(
             Step("commit", f"Record generation {generation.number}", (*actions, Call(commit)))
         )
-    elif host.pending:
+    elif host.pending or "commit" in host.unfinished:
         steps.append(Step("abandon", "Leave the history as it was", (*actions, call("abandon"))))
     return tuple(steps)
