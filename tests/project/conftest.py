@@ -67,6 +67,7 @@ def index():
         index.wheel("ctranslate2", "4.6.0", "2025-04-08")
         index.wheel("onnxruntime-gpu", "1.22.0", "2025-05-09")
         index.wheel("onnxruntime-gpu", "1.32.0", "2026-11-13")
+        solve._solver.cache_clear()  # It may know another module's index.
         yield index
 
 

@@ -232,6 +232,7 @@ def test_a_fleets_rollback_leaves_alone_the_hosts_that_the_run_skipped():
 
 def test_a_rollback_never_takes_a_hosts_only_driver():
     host = facts.parse(FACTS, CATALOG)
+    host = replace(host, generations=host.generations[:1])
     made = plan.rollback(host.generations[0].run.id, settings.Request(), host, CATALOG)
     assert not made.changes_driver and made.after.driver == host.driver
     assert "`cudaup remove` takes it away" in made.kept[0]

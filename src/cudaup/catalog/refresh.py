@@ -78,7 +78,8 @@ def _framework(catalog: Catalog, web: Web, index: str, name: str) -> Iterator[Fi
     # JAX's GPU code is in a plugin for each variant, which may appear later than jax itself.
     projects = {name: ""}
     if name == "jax":
-        projects = {f"jax-{each}-plugin": each for each in files.read(name)["variant"]}
+        variants = files.read(name)["variant"].items()
+        projects = {f"jax-{each}-plugin": each for each, row in variants if "links" not in row}
     wheels: dict[Version, dict[str, list[Wheel]]] = defaultdict(lambda: defaultdict(list))
     for project, variant in projects.items():
         for wheel in web.wheels(index, project):

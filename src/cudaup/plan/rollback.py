@@ -121,6 +121,7 @@ def _require_unchanged(own: list[Generation], history: list[Generation], now: In
     """Going back past a later run would discard its work too, and leave it standing."""
     changed = {change.part for change in own[0].before.changes_to(own[-1].after)}
     changed &= {change.part for change in own[-1].after.changes_to(now)}
+    changed -= set() if own[0].before.driver else {"driver"}  # A first driver stays.
     for later in reversed(history[history.index(own[-1]) + 1 :]):
         parts = [change.part for change in later.changes if change.part in changed]
         if parts and later.run.id not in undone(history):
