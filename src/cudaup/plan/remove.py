@@ -14,6 +14,7 @@ from cudaup.plan import activation, components, deletion, driver
 from cudaup.plan.actions import Action, Call, Restore, call, command, sh
 from cudaup.plan.context import manager_name
 from cudaup.plan.managers import USE_PACKAGES
+from cudaup.plan.managers.apt import hold_path
 from cudaup.plan.remaining import still_to_do
 from cudaup.plan.steps import Plan, Step
 
@@ -163,7 +164,10 @@ def _their_packages(host: Host, parts: list[Part], after: Installed) -> list[Ste
     if not names:
         return []
     does = f"# purge {' '.join(names)}, and the recorded packages that only they need"
-    actions = (USE_PACKAGES, call("remove_added", *names, does=does))
+    held = [part.name for part in parts if isinstance(part, InstalledComponent)]
+    held += ["cudnn"] if any(name.startswith("libcudnn") for name in names) else []
+    holds = [Restore(path) for path in map(hold_path, held) if path in host.files]
+    actions = (USE_PACKAGES, *holds, call("remove_added", *names, does=does))
     preflight = _unused(part for part in parts if isinstance(part, Toolkit))
     return [Step("remove", f"Remove {', '.join(names)}", actions, preflight=preflight)]
 

@@ -16,6 +16,10 @@ PREFERENCES = "/etc/apt/preferences.d"
 GUARD = f"{PREFERENCES}/00-cudaup-guard"
 
 
+def hold_path(label: str) -> str:
+    return f"{PREFERENCES}/02-cudaup-{label}"
+
+
 class Apt(Manager):
     format = "deb"
     dev = "dev"
@@ -77,7 +81,7 @@ class Apt(Manager):
 
     def hold(self, label: str, names: list[str], version: str) -> list[Action]:
         pin = _pin(" ".join(names), f"version {_glob(version)}", 1001)
-        return [Template(f"{PREFERENCES}/02-cudaup-{label}", pin)]
+        return [Template(hold_path(label), pin)]
 
     def kernel_flavours(self) -> list[str]:
         images = (
