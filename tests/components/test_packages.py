@@ -77,6 +77,7 @@ def test_all_install_converge_stay_pinned_and_go(stage, mirror, tmp_path, distro
     assert not host.run("ls /run/cdi").stdout
 
 
+@pytest.mark.slow
 def test_compat_carries_a_kept_driver_until_the_driver_catches_up(stage, mirror):
     mirror.publish("ubuntu2404", standins.compat(nvidia.REPOS["ubuntu2404"]))
     on = stage(gpus=A100)

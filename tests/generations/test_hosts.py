@@ -39,6 +39,7 @@ def test_a_fleets_rollback_touches_only_the_hosts_that_the_run_changed(stage, la
     assert idle.steps() == []
 
 
+@pytest.mark.slow
 def test_toolkits_stand_side_by_side_are_repaired_and_go_one_at_a_time(stage, mirror, tmp_path):
     on = stage()
     Archives(mirror, tmp_path).cudnn("9.10.2.21", "12")

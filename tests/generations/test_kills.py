@@ -26,8 +26,13 @@ def outcome(prefix):
     return releases, history, sorted(host.record.lines), names
 
 
-@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize(
+    ("name", "stride"),
+    [
+        *((name, 4) for name in ("rollback", "clean", "remove one")),
+        *(pytest.param(name, 1, marks=pytest.mark.slow) for name in TASKS),
+    ],
+)
 def test_a_killed_command_is_finished_by_the_next(prefix, name, stride):
     task, given = TASKS[name]
     prefix.apply("2.6.0+cu124")

@@ -90,7 +90,7 @@ class Scenario:
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 30))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 30))]
 )
 def test_whatever_happens_one_apply_gives_working_environments_and_no_file_is_lost(prefix, seed):
     scenario = Scenario(prefix, seed)

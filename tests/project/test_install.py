@@ -123,6 +123,7 @@ def test_export_gives_what_uv_installs_into_a_venv_of_ones_own(index, tmp_path):
     assert "FROM python:3.11\n" in dockerfile and "torchaudio==2.6.0 " in dockerfile
 
 
+@pytest.mark.slow
 def test_two_projects_stand_side_by_side_over_ssh_and_one_is_locked(stage, index, tmp_path):
     uv = {"UV_DEFAULT_INDEX": index.url}
     on = stage(user="guest", gpus=(), data={"cuda_prefix": "~/gpu", "cuda_gpu": "T4", "_env": uv})
