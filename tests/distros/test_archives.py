@@ -32,7 +32,7 @@ def test_archives_in_a_container(stage, mirror, archives):
     mirror.corrupt("*/cudnn-*")
     assert "does not have the expected hash" in on.error("apply", *older)
     assert (on.host.snapshot(SETTINGS), on.host.packages()) == before
-    mirror.mend()
+    mirror.clear_faults()
 
     mirror.requests.clear()
     mirror.cut("*/cuda_cudart-*", times=5)

@@ -138,12 +138,12 @@ def test_a_wrong_key_or_package_stops_the_host_untouched(start, mirror, distro):
     # One of the toolkit's, whose turn would come after the driver's.
     mirror.corrupt("*/cuda-nvcc-12-8*")
     assert "Nothing was changed" in on.error("apply", *distro.request)
-    mirror.mend()
+    mirror.clear_faults()
 
     if distro == LEAP:
         mirror.corrupt("*/repomd.xml")
         assert "index" in on.error("apply", *distro.request)
-        mirror.mend()
+        mirror.clear_faults()
 
     mirror.publish(distro.repository, Package("cuda-cupti-12-8", "12.8.999-1"))
     forge(mirror, distro.repository, "cuda-cupti-12-8-12.8.999-1.x86_64.rpm")

@@ -85,7 +85,7 @@ class Mirror:
         """Change one byte of every file whose path matches a glob."""
         self._corrupt.append(pattern)
 
-    def mend(self):
+    def clear_faults(self):
         """Undo `cut` and `corrupt`."""
         self._cuts, self._corrupt = [], []
 

@@ -77,14 +77,14 @@ def test_a_mirror_that_is_down(on, mirror):
 def test_a_download_that_is_always_cut(on, mirror):
     mirror.cut("*cuda-nvcc-12-8*", times=1000)
     error = on.error("apply", *NEWER)
-    mirror.mend()
+    mirror.clear_faults()
     assert "A download broke off" in error and "Nothing was changed" in error
 
 
 def test_a_wrong_hash(on, mirror):
     mirror.corrupt("*nvidia-dkms-open_595*")
     error = on.error("apply", *NEWER)
-    mirror.mend()
+    mirror.clear_faults()
     assert "hash" in error.lower() and "Nothing was changed" in error
 
 

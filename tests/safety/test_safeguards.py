@@ -41,7 +41,7 @@ def test_a_download_must_have_its_hash(prefix, mirror):
     mirror.corrupt("*.xz")
     assert "does not have the expected hash" in take(prefix, step)
     assert not prefix.path.exists() and not (prefix.home / "used").exists()
-    mirror.mend()
+    mirror.clear_faults()
     assert take(prefix, step) is None and (prefix.home / "used").exists()
 
 

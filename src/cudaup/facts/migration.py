@@ -28,12 +28,13 @@ def migrated(host: Host, facts: Facts, catalog: Catalog) -> Host:
     """The host as it will read once remote/sh/history.sh has migrated it."""
     if host.record.format != 1 and "unmigrated" not in facts:
         return host
-    former = dict(facts.pairs("former", rf"({PATH}) (\S+)"))
+    # These facts are named after former/, where release 0.1 kept the previous state.
+    previous = dict(facts.pairs("former", rf"({PATH}) (\S+)"))
     driver = _previous_driver(facts) if "former-driver" in facts else host.driver
     generations = host.generations
     if not generations:
         now = {**dict.fromkeys(host.files, "file"), **host.links}
-        then = {path: kind for path, kind in (now | former).items() if kind != "none"}
+        then = {path: kind for path, kind in (now | previous).items() if kind != "none"}
         before, after = _installed(host, then, catalog), _installed(host, now, catalog)
         # Its runs had no fleet-wide id. With these two, a rollback of the fleet's last update
         # leaves alone a host whose last change was its install.

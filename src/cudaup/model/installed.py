@@ -207,6 +207,9 @@ class Installed:
             components=tuple(each for each in self.components if label(each) not in gone),
         )
 
+    def environments_not_in(self, other: "Installed") -> list[Environment]:
+        return [each for each in self.environments if each not in other.environments]
+
     def changes_to(self, after: "Installed") -> tuple[Change, ...]:
         """What differs. A part that was only built again is the same part."""
         old, new = dict(self._described()), dict(after._described())

@@ -25,3 +25,8 @@ class Record:
     def entries(self, kind: str) -> list[str]:
         """The values of one kind of line, oldest first."""
         return [line.partition(" ")[2] for line in self.lines if line.startswith(f"{kind} ")]
+
+    @property
+    def package_names(self) -> list[str]:
+        """The packages that cudaup added, without the architecture that dpkg gives some."""
+        return [name.partition(":")[0] for name in self.entries("package")]

@@ -26,7 +26,7 @@ def broken(plan: Plan, report: Report) -> list[Environment]:
     """The environments that this run built and that do not even import."""
     failed = {check.name for check in report.failures}
     after = plan.after or plan.before
-    built = (each for each in after.environments if each not in plan.before.environments)
+    built = after.environments_not_in(plan.before)
     return [each for each in built if failed & set(check_names(each))]
 
 
@@ -40,7 +40,7 @@ def accepted(plan: Plan, report: Report) -> Installed:
     failed = {check.name.removesuffix("-run").partition("@")[0] for check in report.failures}
     # Neither a shell's start-up files nor a component says anything about an environment.
     failed -= {"shell", *(each.name for each in after.components)}
-    replaces_environment = any(each not in after.environments for each in before.environments)
+    replaces_environment = bool(before.environments_not_in(after))
     replaces_toolkit = before.default not in (None, after.default)
     if (
         broken(plan, report)

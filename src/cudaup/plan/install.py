@@ -46,7 +46,7 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
     others = [part for part in before.parts if label(part) not in provided]
     damaged = [part for part in others if integrity.of_part(host, part)]
     after, repairs = repair.rebuild(context, after, damaged)
-    staged = [each.name for each in after.environments if each not in before.environments]
+    staged = [each.name for each in after.environments_not_in(before)]
     loads_driver = context.stack.driver.action == "install" or host.driver_load == "pending"
     steps = [
         *(locked.enforce(context, step) for step in driver.steps(context)),

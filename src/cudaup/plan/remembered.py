@@ -110,7 +110,7 @@ def without_unused_packages(host: Host) -> Host:
 
     The resolver would take them for the host's own, and neither finish nor answer for them.
     """
-    names = [name.partition(":")[0] for name in host.record.entries("package")]
+    names = host.record.package_names
     ours = {name: host.packages[name].version for name in names if name in host.packages}
     in_use = host.installed.toolkits
 

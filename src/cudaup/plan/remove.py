@@ -32,11 +32,11 @@ def _everything(host: Host, manager: str | None) -> Plan:
     builds = _deletion(host, host.builds, _parts_ever(host))
     if not (record.lines or builds.folders):
         return Plan(host.layout, kept=builds.kept)
-    packages = record.entries("package") if manager else []
+    packages = record.package_names if manager else []
     has_driver = host.driver and any(
         host.driver.version in package.version
         for name in packages
-        if (package := host.packages.get(name.partition(":")[0]))
+        if (package := host.packages.get(name))
     )
     replaced_own = bool(record.entries("driver"))
     takes_driver = bool(has_driver and not replaced_own)
@@ -156,7 +156,7 @@ def _their_packages(host: Host, parts: list[Part], after: Installed) -> list[Ste
     def packages(parts: Iterable[Part]) -> set[str]:
         return {n for part in parts if not isinstance(part, Environment) for n in part.packages}
 
-    recorded = {name.partition(":")[0] for name in host.record.entries("package")}
+    recorded = set(host.record.package_names)
     names = sorted(packages(parts) & recorded - packages(after.parts))
     # The toolkits that stay may have found their cuDNN already there.
     if any(each.cudnn and each.cudnn.source in ("host", "nvidia") for each in after.toolkits):

@@ -73,7 +73,7 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
     ]
     after, rebuilds = repair.rebuild(context, after, to_build)
     leaving = [each for each in before.components if not named(after.components, each.name)]
-    staged = [each.name for each in after.environments if each not in before.environments]
+    staged = [each.name for each in after.environments_not_in(before)]
     steps += [
         *(components.deactivate(host, each.name) for each in leaving),
         *rebuilds,
@@ -83,8 +83,8 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
     ]
     kept = [
         f"what you added to {each.name}, in {each.folder}: {added}"
-        for each in before.environments
-        if each not in after.environments and (added := environment.additions(host, each))
+        for each in before.environments_not_in(after)
+        if (added := environment.additions(host, each))
     ]
     if own and own[-1].after.driver and not own[0].before.driver:
         kept.append(_ONLY_DRIVER)
