@@ -14,7 +14,7 @@ from typing import Any
 from cudaup import valuetypes as types
 from cudaup.catalog import Catalog
 from cudaup.errors import BadInput
-from cudaup.model.request import FRAMEWORKS, Request
+from cudaup.model.request import FRAMEWORKS, SLURM, Request
 from cudaup.spelling import is_typo, nearest
 
 MAX_LENGTH = 1000
@@ -163,6 +163,34 @@ _TABLE = (
         not_for=("resolve", "lock", "cloud-init"),
     ),
     Setting(
+        "cuda_drain",
+        types.DrainCommand(),
+        "slurm, or a command to drain {host}.",
+        locked=False,
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
+        "cuda_resume",
+        types.DrainCommand(),
+        "The command to put {host} back in service.",
+        locked=False,
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
+        "cuda_wave",
+        types.WaveSize(),
+        "Hosts to change at once. Default: 25%.",
+        locked=False,
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
+        "cuda_wait",
+        types.Seconds(least=0),
+        "For jobs to end. Default: 1h with --drain.",
+        locked=False,
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
         "cuda_mirror",
         types.Mirror(),
         "A base URL in place of NVIDIA's.",
@@ -193,12 +221,27 @@ def parse(data: Mapping[str, object], catalog: Catalog, *, strict: bool = False)
     return override(Request(), {key: data[key] for key in KEYS if key in data}, catalog)
 
 
+def for_host(data: Mapping[str, object], catalog: Catalog) -> Request:
+    """Parse all of one host's data, in which settings that need each other must both be."""
+    request = parse(data, catalog)
+    if request.drain == SLURM and request.resume not in (None, SLURM):
+        raise BadInput("cuda_drain=slurm also resumes the node. Leave cuda_resume out.")
+    if request.drain not in (None, SLURM) and request.resume in (None, SLURM):
+        raise BadInput(
+            "cuda_drain is not slurm, so it is a command, and cuda_resume needs one too."
+        )
+    if request.resume and not data.get("cuda_drain"):
+        raise BadInput("cuda_resume needs cuda_drain.")
+    return request
+
+
 def as_given(data: Mapping[str, object]) -> dict[str, str]:
-    """Pick the settings out of `data`, as text to show."""
+    """Pick the settings out of `data`, as text to show. A command may hold a secret."""
     return {
         key: ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         for key in KEYS
         if (value := data.get(key)) not in (None, "")
+        and not isinstance(SETTINGS[key].type, types.DrainCommand)
     }
 
 
@@ -259,7 +302,7 @@ def _text(setting: Setting, value: object, catalog: Catalog) -> str:
     text = str(value).strip()
     if len(text) > MAX_LENGTH:
         raise BadInput(f"{setting.key} is longer than {MAX_LENGTH} characters.")
-    return text[1:-1] if re.fullmatch(r"(['\"]).*\1", text) else text
+    return text[1:-1] if re.fullmatch(r"'[^']*'|\"[^\"]*\"", text) else text
 
 
 def _only_spelling(setting: Setting, number: float, catalog: Catalog) -> str:

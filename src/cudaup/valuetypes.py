@@ -14,13 +14,14 @@ from cudaup.catalog.rows import series, version
 from cudaup.errors import BadInput
 from cudaup.model.lock import Lock
 from cudaup.model.machine import Gpu
-from cudaup.model.request import Constraint
+from cudaup.model.request import SLURM, Constraint, Wave
 from cudaup.spelling import nearest
 
 _RELEASE = r"[0-9]{1,9}(\.[0-9]{1,9}){0,3}"
 _LATEST = ("latest", "stable", "newest", "auto", "true")
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+_SECONDS = {"m": 60, "h": 3600, "d": 86400}
 _SYSTEM_FOLDERS = re.compile(r"/|/usr|/(bin|boot|dev|etc|lib|lib64|proc|run|sbin|sys)(/.*)?")
 
 
@@ -77,12 +78,42 @@ class Boolean(ValueType):
 
 
 class Seconds(ValueType):
+    """A number of seconds, or of minutes, hours or days with that letter after it."""
+
     metavar = "SECONDS"
 
+    def __init__(self, least: int = 1) -> None:
+        self.least = least
+
     def parse(self, key: str, text: str, catalog: Catalog) -> int:
-        if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
-            raise BadInput(f"{key}={text!r} is not a number of seconds.")
-        return int(text)
+        found = re.fullmatch(r"([0-9]{1,6}) ?([smhd]?)", text.lower())
+        if not found or int(found[1]) < self.least:
+            raise BadInput(f"{key}={text!r} is not a number of seconds, or a time such as 90m.")
+        return int(found[1]) * _SECONDS.get(found[2], 1)
+
+
+class WaveSize(ValueType):
+    metavar = "HOSTS"
+
+    def parse(self, key: str, text: str, catalog: Catalog) -> Wave:
+        found = re.fullmatch(r"([1-9][0-9]{0,5})|([1-9][0-9]?|100) ?%", text)
+        if not found:
+            raise BadInput(f"{key}={text!r} is not a number of hosts, or a percentage such as 10%.")
+        return Wave(int(found[1] or found[2]), is_percentage=bool(found[2]))
+
+
+class DrainCommand(ValueType):
+    """A command for the shell, `slurm`, or None for `none`."""
+
+    metavar = "COMMAND"
+
+    def parse(self, key: str, text: str, catalog: Catalog) -> str | None:
+        if not text.replace("\n", "").replace("\t", "").isprintable():
+            raise BadInput(f"{key} has a control character in it.")
+        return {SLURM: SLURM, "none": None, "false": None}.get(text.lower(), text or None)
+
+    def completions(self, catalog: Catalog) -> Iterable[str]:
+        return [SLURM]
 
 
 class Version(ValueType):

@@ -144,7 +144,8 @@ class Pretended(Session):
 
 
 def run(*sessions, approved=None):
-    jobs, rollout = [Job(Apply(), session, approved=approved) for session in sessions], Rollout()
+    jobs = [Job(Apply(), session, approved=approved) for session in sessions]
+    rollout = Rollout(len(jobs))
     for job in jobs:
         job.prepare()
     gevent.joinall([gevent.spawn(converge, job, rollout) for job in jobs], raise_error=True)

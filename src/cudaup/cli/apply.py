@@ -23,5 +23,6 @@ def apply(**flags: Any) -> None:
       cudaup apply --tensorflow 2.15
       cudaup apply --torch latest --prefix ~/gpu
       cudaup apply inventories/fleet.py --jax latest --reboot -y
+      cudaup apply inventories/fleet.py --driver 580 --drain slurm --wave 10%
     """
     hosts.change(Apply(), flags)

@@ -12,6 +12,7 @@ from cudaup.model.task import Rollback
 
 @click.command()
 @setting_flags(["cuda_prefix", "cuda_gpu", "cuda_reboot", "cuda_reboot_timeout", "cuda_mirror"])
+@setting_flags(["cuda_drain", "cuda_resume", "cuda_wave", "cuda_wait"])
 @click.option("--run", metavar="ID", help="The run to undo, from `cudaup history`.")
 @hosts.change_flags
 def rollback(run: str | None, **flags: Any) -> None:

@@ -12,6 +12,7 @@ from cudaup.model.task import Rollback, Task
 from cudaup.runner import Job, Listener, Rollout, Session, converge, rollback_of
 
 PARALLEL = 64
+CLEAN_UP_SECONDS = 30
 
 
 def prepare(
@@ -27,7 +28,7 @@ def prepare(
     settings.parse(data, known, strict=True)
     for connection in load_inventory(inventory, data, limit):
         try:
-            request = settings.parse(connection.data, known)
+            request = settings.for_host(connection.data, known)
         except BadInput as error:
             raise BadInput(f"{connection.name}: {error}") from None
         session = Session(connection, request, known, run, listener)
@@ -55,7 +56,7 @@ def log_in_as_root(job: Job) -> None:
 
 def run(jobs: Sequence[Job], *, asked: bool) -> None:
     """If someone was `asked`, time has passed, so each host is planned again."""
-    rollout = Rollout()
+    rollout = Rollout(len(jobs))
 
     def one(job: Job) -> None:
         job.approved = job.plan
@@ -63,9 +64,14 @@ def run(jobs: Sequence[Job], *, asked: bool) -> None:
             job.prepare()
         converge(job, rollout)
 
-    each(one, [job for job in jobs if not job.error])
+    # Those that wait for their turn must not keep the others out of the pool.
+    each(one, sorted((job for job in jobs if not job.error), key=lambda job: job.disruptive))
     each(lambda job: job.session.transport.close(), jobs)
 
 
 def each(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:
-    Pool(PARALLEL).map(function, jobs)
+    pool = Pool(PARALLEL)
+    try:
+        pool.map(function, jobs)
+    finally:  # After Ctrl-C, a host that was only waiting for its jobs goes back into service.
+        pool.kill(timeout=CLEAN_UP_SECONDS)

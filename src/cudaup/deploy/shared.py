@@ -1,7 +1,6 @@
 """What the hosts of one pyinfra run share. pyinfra has no hook for the end of a stage."""
 
 import atexit
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -29,7 +28,7 @@ class SharedRun:
         self.run, self.listener = new_run(), PlainProgress()
         self._state = state
         self._log = log.start(self.run, verbose=state.print_output)
-        self._rollouts: dict[str, Rollout] = defaultdict(Rollout)
+        self._rollouts: dict[str, Rollout] = {}
         self._jobs: list[Job] = []
         self._planning = 0
         self._unshown: dict[str, Plan | CudaupError] = {}
@@ -44,7 +43,8 @@ class SharedRun:
         return SharedRun(state)
 
     def rollout(self, operation: str) -> Rollout:
-        return self._rollouts[operation]
+        hosts = len(self._state.activated_hosts)
+        return self._rollouts.setdefault(operation, Rollout(hosts))
 
     def once(self, key: Hashable, choose: Callable[[], Rollback]) -> Rollback:
         with self._choosing:

@@ -148,6 +148,17 @@ class Host:
         return InstalledDriver(driver.version, driver.module) if driver and ours else None
 
     @property
+    def busy(self) -> bool:
+        """Whether GPU jobs are running."""
+        return bool(self.machine.driver and self.machine.driver.busy)
+
+    @property
+    def once_idle(self) -> "Host":
+        """The host as it will be when its jobs have ended."""
+        driver = self.machine.driver and replace(self.machine.driver, busy=False)
+        return replace(self, machine=replace(self.machine, driver=driver))
+
+    @property
     def installed(self) -> Installed:
         """The latest generation, with the driver that the next one starts from."""
         latest = self.generations[-1].after if self.generations else Installed()

@@ -1,5 +1,6 @@
 """What a person asks for."""
 
+import math
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
@@ -11,6 +12,8 @@ from cudaup.model.lock import Lock
 from cudaup.model.machine import Gpu
 
 FRAMEWORKS = ("tensorflow", "torch", "jax", "julia")
+SLURM = "slurm"
+"""The value of `cuda_drain` that is no command."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,17 @@ class Constraint:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Wave:
+    """How many hosts a rollout may change at once."""
+
+    size: int = 25
+    is_percentage: bool = True
+
+    def of(self, hosts: int) -> int:
+        return math.ceil(hosts * self.size / 100) if self.is_percentage else self.size
 
 
 @dataclass(frozen=True)
@@ -58,8 +72,23 @@ class Request:
     reboot: bool = False
     reboot_timeout: int = 1200
     """Seconds. Large servers take a quarter of an hour to test their memory."""
+    drain: str | None = None
+    """SLURM, or a command for the controller's shell."""
+    resume: str | None = None
+    wave: Wave = Wave()
+    wait: int | None = None
     mirror: str | None = None
     lock: Lock | None = None
+
+    @property
+    def wait_seconds(self) -> int:
+        """How long to wait for a host's jobs. Without a drain, new ones may keep coming."""
+        return (3600 if self.drain else 0) if self.wait is None else self.wait
+
+    @property
+    def awaits_jobs(self) -> bool:
+        """Whether running jobs only delay a change of driver, and do not rule it out."""
+        return bool(self.drain or self.wait)
 
     @property
     def pins_driver(self) -> bool:

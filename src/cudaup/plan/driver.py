@@ -35,7 +35,7 @@ def steps(context: PlanContext) -> list[Step]:
     load = Step(
         "load",
         "Load the driver",
-        (call("load_driver", does=does), _CONFIRM_FIRST),
+        (call("load_driver", does=does), call("require_no_late_job"), _CONFIRM_FIRST),
         done=not installing and (host.driver_load != "pending" or not host.layout.system_wide),
         recovery="revert_driver",
     )

@@ -74,6 +74,8 @@ class Plan:
     kept: tuple[str, ...] = ()
     reboot: bool = False
     """Whether a reboot is known to be needed."""
+    drains: bool = False
+    """Whether the host is taken out of service for it."""
     drift: tuple[str, ...] = ()
     """How the host differs from its lock."""
     frees: int = 0

@@ -55,6 +55,8 @@ def plan_lines(plan: Plan, commands: bool = False) -> list[str]:
         download = f"about {size(plan.download_mb * 10**6)}" if plan.download_mb else "none"
         reboot = "only if the module cannot be loaded live" if plan.changes_driver else "not needed"
         lines += [f"Download: {download}.", f"Reboot: {'needed' if plan.reboot else reboot}."]
+    if plan.drains:
+        lines.append("Drain: from before the change until it has verified.")
     return lines
 
 
@@ -71,6 +73,7 @@ def as_json(plan: Plan) -> dict[str, object]:
         "faults": list(plan.faults),
         "kept": [*_kept_from_host(plan), *plan.kept],
         "reboot": plan.reboot,
+        "drains": plan.drains,
         "drift": list(plan.drift),
         "download_mb": plan.download_mb,
         "frees": plan.frees,

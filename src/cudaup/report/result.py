@@ -92,4 +92,5 @@ def _host_json(job: Job) -> dict[str, object]:
         host |= job.report.as_json() if job.report else {"checks": []}
     if job.ended:
         host |= {"notes": job.session.notes, "reclaimable": reclaimable(job)}
+        host["drained"] = job.scheduler.drained
     return host | {"ok": not job.error, "error": job.error and str(job.error)}

@@ -13,6 +13,7 @@ from cudaup.plan.target import integrity_checks, target_for
 from cudaup.runner import failures
 from cudaup.runner.job import Job
 from cudaup.runner.rollout import Rollout
+from cudaup.runner.turn import take_turn
 from cudaup.verification import Check, Report
 
 _COMMANDS: dict[type, Command] = {Apply: "apply", Rollback: "rollback", Remove: "remove"}
@@ -22,33 +23,21 @@ def converge(job: Job, rollout: Rollout) -> None:
     """Carry out a prepared job. Whatever goes wrong becomes its error."""
     try:
         if job.disruptive:
-            _in_turn(job, rollout)
+            take_turn(job, rollout, _carry_out)
         else:
             _carry_out(job)
+            _resume_if_sound(job)
     except CudaupError as error:
         job.error = error
     job.ended = True
     job.session.listener.ended(job.name)
 
 
-def _in_turn(job: Job, rollout: Rollout) -> None:
-    with rollout.turn(job.name) as waited:
-        if waited:  # Hours may have passed.
-            job.prepare()
-        had_driver = not job.error and bool(job.session.host.loaded)
-        try:
-            _carry_out(job)
-        except CudaupError as error:
-            # A refusal says nothing of the change. Nor does a first driver that awaits a reboot.
-            if isinstance(error, RebootNeeded) and not had_driver:
-                rollout.succeeded(job.name)
-            elif job.session.changed or job.reboots:
-                rollout.failed(job.name)
-            raise
-        except BaseException:  # A time limit, or Ctrl-C.
-            rollout.failed(job.name)
-            raise
-        rollout.succeeded(job.name)
+def _resume_if_sound(job: Job) -> None:
+    """Put back in service a host that an earlier run left drained, now that it has verified."""
+    if job.plan and job.report and job.session.host.layout.system_wide:
+        job.scheduler.recall()
+        job.scheduler.resume()
 
 
 def _carry_out(job: Job) -> None:
@@ -59,7 +48,7 @@ def _carry_out(job: Job) -> None:
         _verify_only(job, job.task)
     if not plan or not (plan.steps or isinstance(job.task, Apply)):
         return
-    _require_approval(job, plan)
+    job.require_approval()
     keeps_history = plan.after is not None and not plan.erases
     if plan.steps:
         now = [step for step in plan.steps if not step.staged]
@@ -68,21 +57,6 @@ def _carry_out(job: Job) -> None:
         _verify_and_conclude(job, plan)
     elif keeps_history:
         _conclude(job, plan, plan.after or plan.before)
-
-
-def _require_approval(job: Job, plan: Plan) -> None:
-    """The host may have changed since its plan was shown. Only a milder plan goes ahead unasked."""
-    approved = job.approved
-    if approved and plan.changes_driver and not approved.changes_driver:
-        news = "a change of driver"
-    elif approved and job.reboots and not (approved.reboot or approved.changes_driver):
-        news = "a reboot"
-    else:
-        return
-    raise CudaupError(
-        f"This host now needs {news}, which the plan that you approved did not have. "
-        "Nothing was changed. Run again to approve the new plan."
-    )
 
 
 def _verify_and_conclude(job: Job, plan: Plan) -> None:
@@ -117,9 +91,10 @@ def _verify_and_conclude(job: Job, plan: Plan) -> None:
     if report.failures:
         raise CudaupError(failures.of_report(report, session.catalog) + consequence)
     if session.host.reboot_pending:
+        how = "." if session.request.reboot else ", or set cuda_reboot=true."
         raise RebootNeeded(
             "Reboot needed: the driver is installed, and cannot be loaded until then. "
-            "Reboot and run again, or set cuda_reboot=true."
+            f"Reboot and run again{how}"
         )
 
 

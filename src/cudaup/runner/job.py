@@ -4,8 +4,9 @@ import getpass
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from functools import cached_property
 
 from cudaup import plan as planner
 from cudaup.errors import Conflict, CudaupError, Reason
@@ -13,6 +14,7 @@ from cudaup.model.generation import Run
 from cudaup.model.task import Apply, Clean, Remove, Rollback, Task, Verify
 from cudaup.plan import Plan
 from cudaup.plan.target import require_installed
+from cudaup.runner.schedulers import Scheduler
 from cudaup.runner.session import Session
 from cudaup.verification import Report
 
@@ -45,17 +47,21 @@ class Job:
     def name(self) -> str:
         return self.session.name
 
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        return Scheduler.of(self.session)
+
     @property
     def reboots(self) -> bool:
         return bool(self.plan and self.plan.reboot and self.session.request.reboot)
 
     @property
     def disruptive(self) -> bool:
-        return self.reboots or bool(self.plan and self.plan.changes_driver)
+        return bool(self.plan and (self.reboots or self.plan.changes_driver or self.plan.drains))
 
     @property
     def changes_host(self) -> bool:
-        return self.reboots or bool(self.plan and self.plan.steps)
+        return self.disruptive or bool(self.plan and self.plan.steps)
 
     def gather(self) -> None:
         self.plan = self.report = self.error = None
@@ -72,22 +78,40 @@ class Job:
             self.plan = None if self.error else self._planned()
         except CudaupError as error:
             self.error = error
+        if self.plan and self.session.request.drain:
+            # A driver that is still on trial is put back if it fails.
+            on_trial = isinstance(self.task, Apply) and self.session.host.driver_unverified
+            self.plan = replace(self.plan, drains=self.disruptive or on_trial)
 
     def prepare(self) -> None:
         """Gather the facts and plan. Changes nothing."""
         self.gather()
         self.make_plan()
 
+    def require_approval(self) -> None:
+        """The host may have changed since its plan was shown. Only a milder one goes ahead."""
+        plan, approved = self.plan, self.approved
+        if plan and approved and plan.changes_driver and not approved.changes_driver:
+            news = "a change of driver"
+        elif approved and self.reboots and not (approved.reboot or approved.changes_driver):
+            news = "a reboot"
+        else:
+            return
+        raise CudaupError(
+            f"This host now needs {news}, which the plan that you approved did not have. "
+            "Nothing was changed. Run again to approve the new plan."
+        )
+
     def _planned(self) -> Plan | None:
         session = self.session
         request, host, catalog = session.request, session.host, session.catalog
+        in_turn = host.once_idle if request.awaits_jobs else host
         match task := self._chosen:
             case Apply():
-                return planner.install(request, host, catalog)
+                return planner.install(request, in_turn, catalog)
             case Rollback(run):
-                return planner.rollback(
-                    planner.choose_run([host], None) if run is None else run, request, host, catalog
-                )
+                run = planner.choose_run([host], None) if run is None else run
+                return planner.rollback(run, request, in_turn, catalog)
             case Remove():
                 return planner.remove(task, host, catalog)
             case Clean():

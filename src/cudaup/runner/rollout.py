@@ -1,40 +1,56 @@
-"""The order of a disruptive change: one host, then a quarter of them at a time."""
+"""The order of a disruptive change: one host, then a wave of them at a time."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gevent.lock import Semaphore
+from gevent.event import Event
 
 from cudaup.errors import CudaupError
-
-WAVES = 4
+from cudaup.model.request import Wave
 
 
 class Rollout:
-    def __init__(self) -> None:
-        self._turns = Semaphore()
-        self._hosts: set[str] = set()
-        self._widened = False
+    def __init__(self, hosts: int = 1) -> None:
+        """`hosts` is how many the run has, of which a wave may be a percentage."""
+        self._hosts = self._wave = hosts
+        self._proven = False
+        self._queue: list[str] = []
+        self._changing: set[str] = set()
         self._failed: list[str] = []
+        self._moved = Event()
 
     @contextmanager
-    def turn(self, host: str) -> Iterator[bool]:
+    def turn(self, host: str, wave: Wave) -> Iterator[bool]:
         """Wait for this host's turn, and give whether it had to wait. Raises after a failure."""
-        self._hosts.add(host)
-        waits = self._turns.locked()
-        with self._turns:
-            # A host that is tried again is not stopped by its own failure.
-            if others := [name for name in self._failed if name != host]:
-                raise CudaupError(f"Not changed: the rollout stopped at {others[0]}.")
+        self._wave = min(self._wave, wave.of(self._hosts))  # Hosts may disagree.
+        self._queue.append(host)
+        waits = not self._is_next(host)
+        try:
+            while not self._is_next(host):
+                self._moved.wait()
+        finally:
+            self._queue.remove(host)
+            self._wake()
+        # A host that is tried again is not stopped by its own failure.
+        if others := [name for name in self._failed if name != host]:
+            raise CudaupError(f"Not changed: the rollout stopped at {others[0]}.")
+        self._changing.add(host)
+        try:
             yield waits
+        finally:
+            self._changing.remove(host)
+            self._wake()
 
     def failed(self, host: str) -> None:
         self._failed.append(host)
 
     def succeeded(self, host: str) -> None:
         self._failed = [name for name in self._failed if name != host]
-        if not self._widened:
-            self._widened = True
-            for _ in range(math.ceil(len(self._hosts) / WAVES) - 1):
-                self._turns.release()
+        self._proven = True
+
+    def _is_next(self, host: str) -> bool:
+        return self._queue[0] == host and len(self._changing) < (self._wave if self._proven else 1)
+
+    def _wake(self) -> None:
+        moved, self._moved = self._moved, Event()
+        moved.set()

@@ -75,7 +75,7 @@ class Session:
     """The host's last change when the plan was made. Any other run's since makes it stale."""
     notes: list[str] = field(default_factory=list)
     changed: bool = False
-    """Whether a script has got past its preflight."""
+    """Whether a script has got past its preflight, or the host has been rebooted."""
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
@@ -170,10 +170,10 @@ class Session:
     def reboot_if_needed(self) -> None:
         """Only where it is allowed, and never under GPU jobs or of the machine that we run on."""
         host, seconds = self.host, self.request.reboot_timeout
-        busy = host.machine.driver and host.machine.driver.busy
-        if not (host.reboot_pending and self.request.reboot) or busy or _is_controller(host):
+        if not (host.reboot_pending and self.request.reboot) or host.busy or _is_controller(host):
             return
         self.say("Rebooting")
+        self.changed = True
         # In the background, so that the command returns before the connection goes.
         command = "PATH=$PATH:/usr/sbin:/sbin; (sleep 2; reboot) </dev/null >/dev/null 2>&1 &"
         self.transport.run(command, escalate=not host.root)

@@ -14,6 +14,11 @@ has_systemd() { [ -d /run/systemd/system ]; }
 no_jobs() { [ "$(cat /sys/module/nvidia_uvm/refcnt 2>/dev/null || echo 0)" = 0 ]; }
 require_no_jobs() { no_jobs || die "GPU jobs are running. Stop them, then run again."; }
 
+# A job that starts during a swap holds the previous module, which the new libraries refuse.
+job_holds_old_module() { ! no_jobs && ! driver_packages | grep -qwF "$(loaded_version)"; }
+LATE_JOB="A GPU job started during the change, and holds the previous driver. Set cuda_drain."
+require_no_late_job() { ! job_holds_old_module || die "$LATE_JOB"; }
+
 # drivers/KEY has a previous driver's packages, and the settings that a change of driver replaced.
 # Until the new driver has been seen to work, driver-to-verify has the KEY to go back to.
 
@@ -234,4 +239,9 @@ roll_back_driver() {
     echo "$2" | write "$state/driver-to-verify"
     touch "$work/notes/reload"
     restore_driver "$2"
+    if job_holds_old_module && [ -d "$state/drivers/$1" ]; then
+        restore_driver "$1"
+        ended driver
+        die "$LATE_JOB"
+    fi
 }
