@@ -4,10 +4,12 @@ python benchmarks/sweep.py                      # all of them
 python benchmarks/sweep.py tensorflow=2.15 jax=latest
 """
 
+import argparse
 import base64
 import gzip
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -62,7 +64,7 @@ def stub_driver(caches):
     return caches
 
 
-def install(wish, caches):
+def install(wish, caches, then):
     name, version = wish.split("=", 1)
     with tempfile.TemporaryDirectory(dir=caches) as prefix:
         command = ["apply", f"--{name}", version, "--gpu", "T4", "--prefix", prefix, "-y", "--json"]
@@ -73,10 +75,14 @@ def install(wish, caches):
             # It is linked to the driver. NVIDIA's link-time stub lets it be imported without one.
             environment["LD_LIBRARY_PATH"] = stub_driver(caches)
             check = cudaup(["verify", "--prefix", prefix, "--json"], environment, name)[2]
+        python = f"{prefix}/envs/{name}/bin/python"
+        if then and host["ok"]:
+            subprocess.run([*then, python, wish], stdout=sys.stderr)
         if name == "torch" and host["ok"]:
-            python = [f"{prefix}/envs/torch/bin/python", "-c", TORCH_BUILDS]
             own_cache = os.environ | {"TORCHINDUCTOR_CACHE_DIR": f"{prefix}/inductor"}
-            built = subprocess.run(python, capture_output=True, text=True, env=own_cache)
+            built = subprocess.run(
+                [python, "-c", TORCH_BUILDS], capture_output=True, text=True, env=own_cache
+            )
             if built.returncode:
                 return False, [wish, "", "", "", "", f"FAILED: {built.stderr.splitlines()[-1]}"]
     if not (host["ok"] and check and check["status"] == "passed"):
@@ -89,11 +95,17 @@ def install(wish, caches):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("releases", nargs="*", default=releases())
+    parser.add_argument(
+        "--then", type=shlex.split, help="a command to run with each Python's path and release"
+    )
+    options = parser.parse_args()
     print("| Release | Python | CUDA | cuDNN | From | Result |\n|---|---|---|---|---|---|")
     passed, start = [], time.monotonic()
     with tempfile.TemporaryDirectory(prefix="cudaup-sweep-") as caches:
-        for wish in sys.argv[1:] or releases():
-            ok, row = install(wish, caches)
+        for wish in options.releases:
+            ok, row = install(wish, caches, options.then)
             passed.append(ok)
             print("|", " | ".join(row), "|", flush=True)
     minutes = (time.monotonic() - start) / 60
