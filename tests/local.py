@@ -77,8 +77,8 @@ class Prefix:
         self.env = {"HOME": str(folder), "PATH": path, **wheels.use(self.index)}
         monkeypatch.setattr(micromamba, "payload", stand_in_micromamba)
         pythons = self.job(None).session.host.machine.pythons
-        if not any(9 <= int(each.version[2:]) <= 13 for each in pythons):
-            pytest.skip("this machine has no Python of its own from 3.9 to 3.13")
+        if not any(9 <= int(each.version[2:]) <= 13 and each.headers for each in pythons):
+            pytest.skip("this machine has no Python of its own from 3.9 to 3.13, with headers")
 
     def job(self, task, **given):
         """Planned, and not carried out."""

@@ -86,6 +86,10 @@ class Lab:
         dress(host.root, hardware, gcc)
         if distro:
             disguise(host.root, distro)
+        if (host.root / "usr/bin/python3").is_symlink():
+            # Without it, each test of PyTorch would fetch a Python from conda-forge.
+            python = (host.root / "usr/bin/python3").readlink().name
+            write(host.root / f"usr/include/{python}/Python.h", "")
         if os_release:
             write(host.root / "usr/lib/os-release", _os_release(os_release))
         self._admit(host)

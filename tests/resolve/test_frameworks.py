@@ -170,6 +170,25 @@ def test_python_is_the_hosts_if_it_fits_and_else_a_settled_one(host, ask):
     assert (jax.python, jax.interpreter) == ("3.13", None)
 
 
+@pytest.mark.parametrize(
+    ("torch", "own", "chosen"),
+    [("2.0", "3.11", "3.10"), ("2.3", "3.12", "3.11"), ("2.5", "3.13", "3.12")],
+)
+def test_torch_gets_a_python_that_it_compiles_on_unless_told(host, ask, torch, own, chosen):
+    machine = host(pythons=(Detected(own, "/usr/bin/python3"),))
+    assert ask(machine, torch=torch).frameworks[0].python == chosen
+    assert "torch.compile" in " ".join(ask(machine, torch=torch, cuda_python=own).warnings)
+
+
+def test_torch_needs_pythons_headers_and_tensorflow_does_not(host, ask):
+    machine = host(pythons=(Detected("3.11", "/usr/bin/python3.11", headers=False),))
+    frameworks = ask(machine, tensorflow="2.15", torch="2.6").frameworks
+    assert {each.name: (each.python, each.interpreter) for each in frameworks} == {
+        "tensorflow": ("3.11", "/usr/bin/python3.11"),
+        "torch": ("3.11", None),
+    }
+
+
 def test_a_python_pin_chooses_the_release_and_the_patch(host, ask):
     assert ask(host(), tensorflow="<2.21", cuda_python="3.13").frameworks[0].version == "2.20.0"
     assert ask(host(), tensorflow="2.11", cuda_python="3.7").frameworks[0].version == "2.11.0"

@@ -56,6 +56,7 @@ def _variants(
                 arch=arch,
                 package=facts.get("package", framework),
                 pythons=Span.parse(facts["python"]),
+                partial_python=facts.get("partial_python"),
                 glibc=version(facts.get("glibc", "2.17")),
                 archs=CompiledArchs.parse(code),
                 cuda=Span.parse(facts["cuda"]),

@@ -49,6 +49,7 @@ class _BuildFields:
     """The fields that any layer of a framework's file may give."""
 
     package: str = ""
+    partial_python: VersionText | None = None
     cuda: ClosedSpanText | None = None
     cudnn: Annotated[str, matching(f"({VERSION})?", 'a version such as "9.1"')] = ""
     newest_cudnn: VersionText | None = None

@@ -91,6 +91,8 @@ class FrameworkBuild:
     arch: str
     package: str
     pythons: Span
+    partial_python: str | None
+    """One of those, on which not all of it works."""
     glibc: Version
     archs: CompiledArchs
     cuda: Span

@@ -123,7 +123,10 @@ def _machine(
     ids = ids or [found[0].lower() for found in facts.all("smi", r"0x(\w{4})10DE, .*")]
     glibc, gcc = facts.one("glibc", f"({NUMBER})"), facts.one("gcc", r"([0-9]{1,3})[0-9.]*")
     arch = facts.one("arch", r"(\w+)") or "unknown"
-    pythons = [Detected(*found) for found in facts.pairs("python", rf"(3\.[0-9]+) ({PATH})")]
+    pythons = [
+        Detected(name, path, headers=path not in facts.lines["no-headers"])
+        for name, path in facts.pairs("python", rf"(3\.[0-9]+) ({PATH})")
+    ]
     return Machine(
         os=_os(facts),
         arch=arch,

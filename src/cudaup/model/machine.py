@@ -58,6 +58,8 @@ class Detected:
     """A toolkit's home, the folder that holds libcudnn, or an interpreter."""
     cuda: int | None = None
     """For cuDNN, the major CUDA release that it was built for, where the host tells."""
+    headers: bool = True
+    """For a Python, whether it has Python.h. A distro packages that apart."""
 
 
 @dataclass(frozen=True)

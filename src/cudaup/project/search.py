@@ -70,6 +70,7 @@ def _rank(
         bool(build and python not in build.pythons),
         dates.without_wheels(newest, python, context.machine.arch),
         dates.without_wheels(groups, python, context.machine.arch),
+        bool(build and python == build.partial_python),
         not dates.is_settled(context.ecosystem.pythons.get(python), day or context.ecosystem.date),
         python not in [series(each.version) for each in context.machine.pythons],
         -Version(python).minor,

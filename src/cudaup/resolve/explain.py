@@ -283,6 +283,11 @@ def _framework_warnings(context: ResolveContext, candidate: FrameworkCandidate) 
             f"{build} is newer than the bundled catalog. The GPUs that it supports and the "
             "fixes that it needs are assumed to be those of the release before it."
         )
+    if candidate.python and series(candidate.python.version) == build.partial_python:
+        yield (
+            f"Not all of {build} works on Python {build.partial_python}: "
+            "torch.compile or torchvision needs an earlier one."
+        )
     if constraint and candidate.python and not constraint.allows(candidate.python.version):
         name = series(candidate.python.version)
         yield f"Python is chosen by major and minor: this is a {name}, but may not be {constraint}."

@@ -196,15 +196,24 @@ def _fits_source(
 
 def _pythons(context: ResolveContext, build: FrameworkBuild) -> list[Detected]:
     """List the Pythons that suit a build: the host's own, then conda-forge's."""
-    fetched = [Detected(name, "") for name in context.catalog.pythons(context.machine.arch)[::-1]]
+    names = context.catalog.pythons(context.machine.arch)
+    fetched = [Detected(name, "") for name in reversed(names)]
     fetched.sort(key=lambda found: max(version(found.version), _SETTLED_PYTHON))
-    return [
+    # torch.compile and cpp_extension include Python.h, which conda-forge's Pythons always have.
+    own = [
+        Detected(found.version, "")
+        if build.framework == "torch" and not found.headers and found.version in names
+        else found
+        for found in context.machine.pythons
+    ]
+    suitable = (
         found
-        for found in (*context.machine.pythons, *fetched)
+        for found in (*own, *fetched)
         if (name := series(found.version)) in build.pythons
         and version(name) >= _OLDEST_PYTHON
         and allows_series(context.request.python, name)
-    ]
+    )
+    return sorted(suitable, key=lambda found: series(found.version) == build.partial_python)
 
 
 def _has_python(

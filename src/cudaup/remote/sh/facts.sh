@@ -105,6 +105,8 @@ software() {
             [ -x "$python" ] && [ -d "${python%/bin/*}/$lib/${python##*/}/ctypes" ] &&
                 say python "${python##*/python}" "$python"
         done
+        [ ! -x "$python" ] || ls "${python%/bin/*}/include/${python##*/}"*/Python.h >/dev/null ||
+            say no-headers "$python"
     done
     for program in xz bzip2 gpgv docker dockerd podman containerd crio; do
         has $program && say program $program
