@@ -20,6 +20,8 @@ class LocalSource:
     """It compiles CUDA code, or needs torch in order to be built."""
     solved: bool = True
     """Whether its dependencies are among the pins."""
+    dated: bool = True
+    """Whether it gets the build tools of the project's time, as it names none of its own."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class PackageSet:
     extensions: tuple[str, ...] = ()
     """Requirements that are built last, against the environment's own torch."""
     unsolved_extensions: tuple[str, ...] = ()
+    editable: tuple[str, ...] = ()
+    """Those of the lines above that are repositories, to be checked out and used in place."""
     sources: tuple[LocalSource, ...] = ()
     build_constraints: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()

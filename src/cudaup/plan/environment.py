@@ -185,7 +185,8 @@ def _wheels(
 ) -> tuple[list[str], tuple[str, ...]]:
     """uv's options, and the lines of a requirements file, for all that is not built last."""
     if solved := wanted.packages:
-        return ["--no-deps"], (*solved.indexes, *solved.pinned)
+        lines = (line for line in solved.pinned if line not in solved.editable)
+        return ["--no-deps"], (*solved.indexes, *lines)
     request = _lock_request(wanted)
     options = ["--index", request.index] if request.index else []
     if pins := context.pins(request.part):
@@ -203,11 +204,13 @@ def _wheels(
 def _python(context: PlanContext, wanted: Environment) -> tuple[list[Step], str]:
     """The step that installs its Python, unless the host's own will do, and that Python's path."""
     solved = wanted.packages
-    own = [each.path for each in context.host.machine.pythons if each.version == wanted.python]
+    own = [each for each in context.host.machine.pythons if each.version == wanted.python]
+    if wanted.has("torch") and wanted.python in context.catalog.pythons(context.host.machine.arch):
+        own = [each for each in own if each.headers]  # For torch.compile.
     if solved and solved.conda:
         step, interpreter = packages.conda_base(context, wanted)
     elif own and not (solved and solved.needs_headers):
-        return [], own[0]
+        return [], own[0].path
     else:
         step, interpreter = conda.python(context, str(wanted.python))
     return [step], interpreter
@@ -227,7 +230,8 @@ def _build(
     folder, site, solved = wanted.folder, wanted.site_packages, wanted.packages
     options, requirements = _wheels(context, wanted, current)
     steps, interpreter = _python(context, wanted)
-    preflight: list[Action] = [Tool("uv")]
+    programs = [Tool("uv"), *packages.programs(wanted)]
+    preflight: list[Action] = [*programs]
     python = sh(interpreter)
     if any(not step.done for step in steps):
         preflight.append(Conda('"$work/preflight/python"', (f"python={wanted.python}",)))
@@ -257,7 +261,7 @@ def _build(
         f"build-{wanted.name}",
         f"Install {wanted.title} with Python {wanted.python}",
         (
-            Tool("uv"),
+            *programs,
             call("begin_build", folder),
             command("uv", "venv", "--python", interpreter, *visible, folder),
             *limits,
@@ -267,7 +271,7 @@ def _build(
             *(packages.link_programs(wanted, interpreter) if on_conda else []),
             *_claims(wanted),
             *(Call(file.shell, f"# write {file.path}") for file in hook(wanted)),
-            *packages.late_actions(wanted, [*bytecode, *limit_options], earlier),
+            *packages.late_actions(wanted, bytecode, earlier),
             call("note_packages", folder),
             *usage.actions(wanted),
             call("stage_build", folder),
@@ -284,7 +288,8 @@ def _build(
 
 def _carry_over(context: PlanContext, current: Environment, wanted: Environment) -> Step:
     pins = [f"{pin.name}=={pin.version}" for pin in _pins(context, wanted)]
-    stack = ["--constraint", usage.constraints_path(wanted), *(pins or wanted.requirements)]
+    limits = ["--constraint", usage.constraints_path(wanted)]
+    stack = [usage.STACK, *limits, *(pins or wanted.requirements)]
     theirs = additions(context.host, current)
     does = "# uv pip install what was added or pinned, and copy pip.conf and .pth files"
     return Step(

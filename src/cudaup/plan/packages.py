@@ -1,8 +1,11 @@
 """A project's part in building an environment: its Python, its pins, and what is built last."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from cudaup.errors import Conflict, Reason
 from cudaup.model.host import Host
@@ -16,6 +19,11 @@ from cudaup.plan.sources import conda
 from cudaup.plan.steps import Step
 from cudaup.project import snapshot
 
+_REPOSITORY = re.compile(
+    r"(\S+ @ )?git\+(?P<url>\w+://[^/]*/[^@#]+)(@(?P<revision>[^#]+))?"
+    r"(#.*subdirectory=(?P<folder>[^&]+))?"
+)
+
 
 def with_snapshots(packages: PackageSet, host: Host) -> PackageSet:
     """Note the state of each local package that is to be copied, so that a change rebuilds it.
@@ -26,8 +34,9 @@ def with_snapshots(packages: PackageSet, host: Host) -> PackageSet:
 
     def noted(source: LocalSource) -> LocalSource:
         is_own = host.is_local and not host.layout.system_wide
-        in_place = is_own and source.editable and not source.extension
-        return replace(source, digest="" if in_place else snapshot.digest(Path(source.location)))
+        path = Path(source.location)
+        in_place = is_own and source.editable and not (source.extension or snapshot.renames(path))
+        return replace(source, digest="" if in_place else snapshot.digest(path))
 
     return replace(packages, sources=tuple(map(noted, packages.sources)))
 
@@ -63,18 +72,43 @@ def build_options(wanted: Environment) -> tuple[list[Action], list[str]]:
     return ([file], ["--build-constraints", path]) if lines else ([], [])
 
 
+def programs(wanted: Environment) -> list[Action]:
+    """What its packages need on the host besides uv."""
+    lines = wanted.packages.requirements if wanted.packages else []
+    does = "# git comes from conda-forge, for this run only, if the host has none"
+    return [call("use_git", does=does)] if any(map(_REPOSITORY.match, lines)) else []
+
+
+class _Group(NamedTuple):
+    """The packages that one run of uv builds. Sorted, the groups are in the order to build them."""
+
+    extension: bool
+    solved: bool
+    dated: bool = True
+
+
 def late_actions(wanted: Environment, options: Sequence[str], earlier: str) -> Iterator[Action]:
     """Install what has to be built beside all the rest. `earlier` has the same sources."""
     packages, folder = wanted.packages, wanted.folder
     if not packages:
         return
-    # Each group is one run of uv: whether it is of extensions, and whether it was solved.
-    groups: dict[tuple[bool, bool], list[str]] = {
-        (False, False): list(packages.unsolved),
-        (False, True): [],
-        (True, True): list(packages.extensions),
-        (True, False): list(packages.unsolved_extensions),
-    }
+    groups: dict[_Group, list[str]] = defaultdict(list)
+    for group, lines in (
+        (
+            _Group(extension=False, solved=True),
+            [e for e in packages.pinned if e in packages.editable],
+        ),
+        (_Group(extension=False, solved=False), packages.unsolved),
+        (_Group(extension=True, solved=True), packages.extensions),
+        (_Group(extension=True, solved=False), packages.unsolved_extensions),
+    ):
+        for line in lines:
+            if line in packages.editable and (found := _REPOSITORY.match(line)):
+                clone = Path(folder, "src", f"git-{packages.editable.index(line)}")
+                yield call("check_out", str(clone), found["url"], found["revision"] or "HEAD")
+                groups[group].append(f"-e {(clone / (found['folder'] or '')).as_uri()}")
+            else:
+                groups[group].append(line)
     for source in packages.sources:
         path = Path(source.location)
         if source.digest:
@@ -85,24 +119,34 @@ def late_actions(wanted: Environment, options: Sequence[str], earlier: str) -> I
             )
         extras = f"[{','.join(source.extras)}]" if source.extras else ""
         line = f"{'-e ' if source.editable else ''}{path.as_uri()}{extras}"
-        groups[source.extension, source.solved].append(line)
-    for (is_extension, is_solved), lines in groups.items():
-        if not lines:
-            continue
-        flags = ["--python", folder, "--no-sources", *options]
-        if is_solved:
-            flags.append("--no-deps")
-        else:
-            yield call("note_packages", folder)
-            yield call("pin_installed", folder)
-            flags += ["--constraint", f"{folder}/.pinned"]
-            flags += ["--exclude-newer", packages.as_of] if packages.as_of else []
-        if is_extension:
-            yield _for_nvcc(wanted)
-            # uv's cache would hand back a wheel that was built against another torch.
-            flags.append("--no-cache")
-            flags += ["--no-build-isolation"] if wanted.has("torch") else []
-        yield Pip(sh(*flags), (*packages.indexes, *lines))
+        groups[_Group(source.extension, source.solved, source.dated)].append(line)
+    for group in sorted(groups):
+        yield from _install(wanted, packages, group, groups[group], options)
+
+
+def _install(
+    wanted: Environment,
+    packages: PackageSet,
+    group: _Group,
+    lines: Sequence[str],
+    options: Sequence[str],
+) -> Iterator[Action]:
+    folder = wanted.folder
+    flags = ["--python", folder, "--no-sources", *options]
+    flags += build_options(wanted)[1] if group.dated else []
+    if group.solved:
+        flags.append("--no-deps")
+    else:
+        yield call("note_packages", folder)
+        yield call("pin_installed", folder)
+        flags += ["--constraint", f"{folder}/.pinned"]
+        flags += ["--exclude-newer", packages.as_of] if packages.as_of else []
+    if group.extension:
+        yield _for_nvcc(wanted)
+        # uv's cache would hand back a wheel that was built against another torch.
+        flags.append("--no-cache")
+        flags += ["--no-build-isolation"] if wanted.has("torch") else []
+    yield Pip(sh(*flags), (*packages.indexes, *lines))
 
 
 def _copy(source: LocalSource, copy: str, folder: str, earlier: str) -> Action:

@@ -9,6 +9,9 @@ from packaging.requirements import Requirement
 from cudaup.model.installed import Environment
 from cudaup.plan.actions import Action, Call, File, call, sh
 
+# The frameworks and NVIDIA's libraries, which are cudaup's to choose. Both sed and Python read it.
+STACK = "torch|triton|tensorflow(-[cg]pu)?|jax|jaxlib|jax-cuda[^=]*|nvidia-(cu|nc|nv)[^=]*"
+
 
 def constraints_path(environment: Environment) -> str:
     return f"{environment.folder}/constraints.txt"
@@ -51,9 +54,7 @@ def actions(environment: Environment) -> list[Action]:
     text = header + "".join(f"{line}\n" for line in dict.fromkeys(lines))
     return [
         File(path, text, in_build=True),
-        call(
-            "pin_stack", folder, does=f"# add the installed frameworks and NVIDIA wheels to {path}"
-        ),
+        call("pin_stack", folder, STACK, does=f"# add the frameworks and NVIDIA wheels to {path}"),
         File(f"{folder}/pip.conf", f"[install]\nconstraint = {path}\n", in_build=True),
         Call(
             f"{sh('printf', '%s', _activation(environment))} | {sh('extend_activate', folder)}",

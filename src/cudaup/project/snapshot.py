@@ -25,12 +25,25 @@ def files(path: Path) -> dict[str, Path]:
     """A package's files by their names in the snapshot: all but those that git ignores."""
     if path.is_file():
         return {path.name: path}
-    found = {name: path / name for name in _in_git(path) or _walk(path)}
+    renamed = renames(path)
+    found = {renamed.get(name, name): path / name for name in _in_git(path) or _walk(path)}
     return {
         name: file
         for name, file in sorted(found.items())
         if file.is_file() and not _LEFTOVERS.fullmatch(name)
     }
+
+
+def pyproject(folder: Path) -> Path | None:
+    """Its pyproject.toml, in whatever letter case a copy from Windows has it."""
+    names = sorted(os.listdir(folder), reverse=True) if folder.is_dir() else []
+    return next((folder / name for name in names if name.lower() == "pyproject.toml"), None)
+
+
+def renames(folder: Path) -> dict[str, str]:
+    """The files that build tools find only under another name."""
+    file = pyproject(folder)
+    return {file.name: file.name.lower()} if file and not file.name.islower() else {}
 
 
 def has_cuda(path: Path) -> bool:

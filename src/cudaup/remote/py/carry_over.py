@@ -1,8 +1,10 @@
 """Brings what someone added to an environment over to its successor, or names what it cannot.
 
-carry_over.py OLD NEW UV-ARGUMENT...   with OLD's foreign files on standard input, NUL between
+carry_over.py OLD NEW PATTERN UV-ARGUMENT...
 
-The arguments are the new environment's own requirements, which nothing may displace.
+OLD's foreign files are on standard input, with NUL between. PATTERN matches the packages that are
+cudaup's to choose, whoever installed them last. uv's arguments are the new environment's own
+requirements, which nothing may displace.
 """
 
 import configparser
@@ -15,10 +17,6 @@ import sys
 from contextlib import suppress
 from typing import Dict, List, Sequence, Set
 
-# The frameworks and NVIDIA's libraries are cudaup's to choose, whoever installed them last.
-STACK = re.compile(
-    r"(torch|jax|jaxlib|triton|tensorflow(-[cg]pu)?|jax-cuda.*|nvidia-(cu|nc|nv).*)$"
-)
 CONFIGURATION = re.compile(
     r"pip\.conf|uv\.toml|etc/.*|lib/[^/]+/site-packages/([^/]+\.pth|sitecustomize\.py)"
 )
@@ -38,11 +36,22 @@ def site_packages(folder: str) -> str:
     return glob.glob(f"{folder}/lib/python3*/site-packages")[0]
 
 
-def packages(old: str, new: str, stack: List[str]) -> None:
+def packages(old: str, new: str, pattern: str, stack: Sequence[str]) -> None:
     now, ours = _freeze(old, new), _frozen(old)
+    reserved = {name for name in now if re.fullmatch(pattern, name)}
     theirs = {
-        name: line for name, line in now.items() if line != ours.get(name) and not STACK.match(name)
+        name: now[name] for name in now if name not in reserved and now[name] != ours.get(name)
     }
+    _install(theirs, old, new, stack, torch_changed=now.get("torch") != _frozen(new).get("torch"))
+    added = reserved - ours.keys()
+    left = sorted(added - _freeze(new, new).keys()) if added else []
+    if left:
+        remark(f"cudaup chooses frameworks and their libraries. In {old} stay: {', '.join(left)}.")
+
+
+def _install(
+    theirs: Dict[str, str], old: str, new: str, stack: Sequence[str], torch_changed: bool
+) -> None:
     sources = _sources(old)
 
     def uv(lines: List[str], *options: str) -> bool:
@@ -52,7 +61,7 @@ def packages(old: str, new: str, stack: List[str]) -> None:
     def install(lines: List[str], *options: str) -> bool:
         return uv(lines, *stack, *options)
 
-    if now.get("torch") != _frozen(new).get("torch"):
+    if torch_changed:
         for name in _linked_to_torch(old) & theirs.keys():
             line = theirs.pop(name)
             is_wheel = line.partition("#")[0].endswith(".whl")  # It would not import.
@@ -62,7 +71,7 @@ def packages(old: str, new: str, stack: List[str]) -> None:
         return
     carried: List[str] = []
     for name, line in theirs.items():
-        unpinned = name not in ours and "==" in line
+        unpinned = name not in _frozen(old) and "==" in line
         if install([*carried, line]):
             carried.append(line)
         elif install([line], "--no-build-isolation", "--no-cache"):
@@ -73,13 +82,6 @@ def packages(old: str, new: str, stack: List[str]) -> None:
             remark(f"{line} does not fit the new environment, so it has another version of it.")
         else:
             remark(f"{line} could not be installed in the new environment. It stays in {old}.")
-
-
-def name_frameworks(old: str, new: str) -> None:
-    added = _freeze(old, new).keys() - _frozen(old).keys() - _freeze(new, new).keys()
-    left = sorted(filter(STACK.match, added))
-    if left:
-        remark(f"cudaup chooses frameworks and their libraries. In {old} stay: {', '.join(left)}.")
 
 
 def _freeze(folder: str, python: str) -> Dict[str, str]:
@@ -155,11 +157,10 @@ def _merge_settings(theirs: str, ours: str, old: str) -> None:
         settings.write(file)
 
 
-def main(old: str, new: str, *stack: str) -> None:
+def main(old: str, new: str, pattern: str, *stack: str) -> None:
     foreign = [os.fsdecode(path) for path in sys.stdin.buffer.read().split(b"\0") if path]
     if os.path.exists(f"{old}/.installed") and glob.glob(f"{old}/lib/python3*/site-packages"):
-        packages(old, new, list(stack))
-        name_frameworks(old, new)
+        packages(old, new, pattern, stack)
     files(old, new, foreign)
 
 

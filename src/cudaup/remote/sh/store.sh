@@ -67,6 +67,8 @@ use_uv() {
     export UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}" UV_LINK_MODE="${UV_LINK_MODE:-hardlink}"
 }
 
+use_git() { has git || bootstrap_tool git; }
+
 # note_packages FOLDER: what is in the environment before anyone adds to it.
 note_packages() {
     uv pip freeze --python "$1" >"$1/.installed"
@@ -80,7 +82,7 @@ link_nvrtc() {
         ln -sf ../../cuda_nvrtc/lib/libnvrtc.so.11.2 "$1/cudnn/lib/libnvrtc.so"
 }
 
-# carry_over OLD NEW UV-ARGUMENT...
+# carry_over OLD NEW PATTERN UV-ARGUMENT...
 carry_over() {
     run_python store foreign "$1" >"$work/notes/foreign"
     run_python carry_over "$@" <"$work/notes/foreign"
@@ -111,10 +113,14 @@ conda_home() (
 # pin_installed FOLDER: constraints that keep every package of the index as it is.
 pin_installed() { sed -n '/^[^ ]*==/p' "$1/.installed" >"$1/.pinned"; }
 
-# pin_stack FOLDER: adds to the environment's constraints the wheels that came with its frameworks.
-pin_stack() {
-    sed -En '/^(torch|triton|tensorflow(-gpu)?|jax|jaxlib|jax-cuda[^=]*|nvidia-(cu|nc|nv)[^=]*)==/p' \
-        "$1/.installed" >>"$1/constraints.txt"
+# pin_stack FOLDER PATTERN: adds the installed packages of these names to the constraints.
+pin_stack() { sed -En "/^($2)==/p" "$1/.installed" >>"$1/constraints.txt"; }
+
+# check_out FOLDER URL REVISION: a repository, from which a package is installed as editable.
+check_out() {
+    git clone --quiet --no-checkout -- "$2" "$1"
+    git -C "$1" checkout --quiet "$3" --
+    git -C "$1" submodule --quiet update --init --recursive
 }
 
 # extend_activate FOLDER: with lines from stdin, which may set $_cudaup_undo for `deactivate` to run.
