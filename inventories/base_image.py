@@ -12,7 +12,7 @@ base_image = inventory.ssh(
         "nsight",
         "compat",
         "rdma",
-        "gdrcopy",  # Outside Amazon Linux, one of the host's own repositories must have it.
+        # Add "gdrcopy" where a repository has it. NVIDIA's is known to only for Amazon Linux.
         "hpcx",
         "efa",
     ],

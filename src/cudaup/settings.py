@@ -66,7 +66,10 @@ _TABLE = (
         loosest="latest",
     ),
     Setting(
-        "cuda", types.Version("cuda", "12.4"), "Default: matched to the frameworks.", loosest="auto"
+        "cuda",
+        types.Cuda("cuda", "12.4"),
+        "A version, or none for only a driver.",
+        loosest="auto",
     ),
     Setting(
         "cudnn",

@@ -14,7 +14,7 @@ from cudaup.catalog.rows import series, version
 from cudaup.errors import BadInput
 from cudaup.model.lock import Lock
 from cudaup.model.machine import Gpu
-from cudaup.model.request import SLURM, Constraint, Wave
+from cudaup.model.request import NONE, SLURM, Constraint, Wave
 from cudaup.spelling import nearest
 
 _RELEASE = r"[0-9]{1,9}(\.[0-9]{1,9}){0,3}"
@@ -172,6 +172,16 @@ class Framework(Version):
 
     def parse(self, key: str, text: str, catalog: Catalog) -> Constraint | None:
         return None if text.lower() in ("none", "false") else self.constraint(key, text)
+
+
+class Cuda(Version):
+    """A constraint on CUDA's version, or `none` for only a driver."""
+
+    def parse(self, key: str, text: str, catalog: Catalog) -> object:
+        return NONE if text.lower() in ("none", "false") else super().parse(key, text, catalog)
+
+    def completions(self, catalog: Catalog) -> Iterable[str]:
+        return [*super().completions(catalog), "none"]
 
 
 class Releases(Version):

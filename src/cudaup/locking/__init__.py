@@ -12,7 +12,7 @@ from cudaup.model.installed import Environment
 from cudaup.model.lock import Entry, Pin
 from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
-from cudaup.model.stack import Stack
+from cudaup.model.stack import NO_CUDA, Stack
 from cudaup.plan import Step, driver, environment, locked, remembered
 from cudaup.plan.context import PlanContext
 from cudaup.plan.install import requested
@@ -21,6 +21,7 @@ from cudaup.plan.managers import manager_for
 
 def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     request = remembered.with_gpu(request, host)
+    request = remembered.without_cuda(request, host, catalog)
     named = request.frameworks or request.has_packages or remembered.names_libraries(request)
     if host.installed.environments and not named:
         reason = Reason(
@@ -124,6 +125,8 @@ def _driver(request: Request, host: Host, stack: Stack, catalog: Catalog) -> dic
 
 
 def _libraries(stack: Stack) -> dict[str, str]:
+    if stack.cuda == NO_CUDA:
+        return {}
     python = next((each.python for each in stack.frameworks if each.python), None)
     exact = {
         "cuda_source": stack.cuda.source,

@@ -32,6 +32,10 @@ class Constraint:
         return self.text
 
 
+NONE = Constraint("none", SpecifierSet("<0"))
+"""`cuda=none`, which no release meets."""
+
+
 @dataclass(frozen=True)
 class Wave:
     """How many hosts a rollout may change at once."""
@@ -93,6 +97,10 @@ class Request:
     @property
     def pins_driver(self) -> bool:
         return self.driver not in ("auto", "keep")
+
+    @property
+    def driver_only(self) -> bool:
+        return self.cuda == NONE
 
     @property
     def has_packages(self) -> bool:

@@ -12,8 +12,8 @@ from cudaup.model.recipe import Recipe
 from cudaup.model.request import FRAMEWORKS
 from cudaup.schema import Check
 
-Source = Literal["nvidia", "archive", "conda", "wheels", "host"]
-"""NVIDIA's packages, its archives, conda-forge, the frameworks' wheels, or already on the host."""
+Source = Literal["nvidia", "archive", "conda", "wheels", "host", "none"]
+"""NVIDIA's packages, its archives, conda-forge, the frameworks' wheels, the host, or nowhere."""
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 """The packages that PyTorch builds anew for each CUDA."""
 SOURCE_NAMES = {
@@ -49,6 +49,10 @@ class Library:
     source: Source
     path: str | None = None
     """Where it is, if the source is "host"."""
+
+
+NO_CUDA = Library("none", "none")
+"""The CUDA of a stack that is only a driver."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,10 @@ class Stack:
     packages: PackageSet | None = None
     """A project's packages, which share one environment with all the frameworks."""
 
+    @property
+    def has_toolkit(self) -> bool:
+        return self.cuda.source not in ("wheels", "none")
+
     def as_json(self) -> dict[str, object]:
         return {
             "ok": True,
@@ -166,7 +174,7 @@ class Stack:
                 "version": self.driver.version,
                 "source": self.driver.source,
             },
-            "cuda": self.cuda.version,
+            "cuda": None if self.cuda == NO_CUDA else self.cuda.version,
             "cudnn": _minor(self.cudnn.version if self.cudnn else None),
             "source": self.cuda.source,
             "frameworks": [

@@ -113,7 +113,7 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
         machine = locked.without_own_software(host).machine
         stack = _locked_stack(asked, request, entry, replace(host, machine=machine), catalog)
     else:
-        request, kept = remembered.completed(request, installed, catalog)
+        request, kept = remembered.completed(request, host, catalog)
         machine = remembered.preferring_pythons(host.machine, request, installed)
         if kept and kept.packages:
             stack = project.resolve_as_before(
@@ -156,7 +156,7 @@ def _default_toolkit(context: PlanContext, asked: Request, parts: list[Part]) ->
     """CUDA_HOME moves when it is asked to, or with an upgrade of the environment that set it."""
     before = context.host.installed
     toolkits = [part.name for part in parts if isinstance(part, Toolkit)]
-    if context.stack.cuda.source == "wheels" or not before.default:
+    if not (context.stack.has_toolkit and before.default):
         return before.default_toolkit or next(iter(toolkits), None)
     names = (name for name, _ in remembered.environments(context.request, context.stack))
     replaced = [e for name in names if (e := named(before.environments, name)) and e not in parts]

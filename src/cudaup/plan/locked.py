@@ -11,7 +11,7 @@ from cudaup.errors import BadInput, Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import named
 from cudaup.model.lock import Entry, Pin
-from cudaup.model.request import FRAMEWORKS, Constraint, Request
+from cudaup.model.request import FRAMEWORKS, NONE, Constraint, Request
 from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext
 from cudaup.plan.steps import Step
@@ -95,7 +95,7 @@ def _disagreement(asked: Request, locked: Request) -> str | None:
         pin = constraints(locked).get(key)
         if not wanted or wanted == pin:
             continue
-        if not (pin and wanted.allows(pin.text.partition("+")[0])):
+        if not (pin and pin != NONE and wanted.allows(pin.text.partition("+")[0])):
             return f"{key}={wanted}"
         if wanted.variant and wanted.variant != pin.variant:
             return f"{key}={wanted}"

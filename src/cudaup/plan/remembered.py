@@ -12,8 +12,9 @@ from cudaup.errors import BadInput, Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import AssumedGpu, Environment, Installed, Toolkit, named
 from cudaup.model.machine import Detected, Machine
-from cudaup.model.request import FRAMEWORKS, Constraint, Request
+from cudaup.model.request import FRAMEWORKS, NONE, Constraint, Request
 from cudaup.model.stack import Framework, Stack
+from cudaup.resolve import needing_cuda
 
 
 def names_libraries(request: Request) -> bool:
@@ -32,11 +33,10 @@ def gpu_to_remember(request: Request, host: Host) -> AssumedGpu | None:
     return AssumedGpu(host.hostname, gpu.name, str(gpu.capability), gpu.known)
 
 
-def completed(
-    request: Request, installed: Installed, catalog: Catalog
-) -> tuple[Request, Environment | None]:
+def completed(request: Request, host: Host, catalog: Catalog) -> tuple[Request, Environment | None]:
     """Fill a request in from what is installed, and say which environment it leaves as it is."""
-    if request.project:
+    request, installed = without_cuda(request, host, catalog), host.installed
+    if request.project or request.driver_only:
         return request, None
     if request.frameworks or names_libraries(request):
         name = request.env or "-".join(name for name, _ in request.frameworks)
@@ -48,6 +48,21 @@ def completed(
     ):
         return _with_earlier_settings(request, environment, catalog), None
     return _as_installed(request, environment, installed), environment
+
+
+def without_cuda(request: Request, host: Host, catalog: Catalog) -> Request:
+    """A host that was given only a driver stays so, until a request needs more."""
+    if _is_driver_only(host) and not (names_libraries(request) or needing_cuda(request, catalog)):
+        return replace(request, cuda=NONE)
+    return request
+
+
+def _is_driver_only(host: Host) -> bool:
+    """Whether the last `apply` left no CUDA, though it did not fail, and none has come since."""
+    applied = [each for each in host.generations if each.command == "apply"]
+    if not (applied and applied[-1].verification != "failed" and host.layout.system_wide):
+        return False
+    return not any(s.toolkits or s.environments for s in (applied[-1].after, host.installed))
 
 
 def _with_earlier_settings(

@@ -57,9 +57,9 @@ def further(context: PlanContext, release: Constraint) -> tuple[Toolkit, list[St
 
 
 def provide(context: PlanContext) -> tuple[Toolkit | None, list[Step]]:
-    """The stack's toolkit, and the steps that put it in place. None if wheels bring the CUDA."""
+    """The stack's toolkit, and the steps that put it in place. None if it has none."""
     stack = context.stack
-    if stack.cuda.source == "wheels":
+    if not stack.has_toolkit:
         return None, []
     at = conda.toolkit(context) if stack.cuda.source == "conda" else _from_nvidia_or_host(context)
     toolkit = Toolkit(

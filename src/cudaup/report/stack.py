@@ -42,6 +42,8 @@ def _driver(driver: DriverChoice) -> str:
 
 
 def _library(library: Library) -> str:
+    if library.source == "none":
+        return "none"
     if library.source == "wheels":
         return f"{library.version}, inside the environment"
     origin = f"kept in {library.path}" if library.path else f"from {SOURCE_NAMES[library.source]}"

@@ -9,9 +9,9 @@ from cudaup.resolve import explain, suggestions
 from cudaup.resolve.components import find_component
 from cudaup.resolve.context import ResolveContext
 from cudaup.resolve.rejection import Rejection, Stage
-from cudaup.resolve.solve import solve, unsupported
+from cudaup.resolve.solve import needing_cuda, solve, unsupported
 
-__all__ = ["attempt", "check_machine", "find_component", "resolve"]
+__all__ = ["attempt", "check_machine", "find_component", "needing_cuda", "resolve"]
 
 
 def resolve(request: Request, machine: Machine, catalog: Catalog) -> Stack:

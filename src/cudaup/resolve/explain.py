@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cudaup.catalog.rows import series, version
 from cudaup.lines import listed
-from cudaup.model.stack import SOURCE_NAMES, Framework, Stack
+from cudaup.model.stack import NO_CUDA, SOURCE_NAMES, Framework, Stack
 from cudaup.resolve import components, drivers
 from cudaup.resolve.context import GpuInfo, ResolveContext
 from cudaup.resolve.frameworks import FrameworkCandidate
@@ -19,7 +19,8 @@ _PTXAS = "nvidia-cuda-nvcc-cu11==11.8.89"
 
 
 def stack(context: ResolveContext, solution: Solution) -> Stack:
-    toolkit, gcc = solution.toolkit, _gcc(context, solution.toolkit)
+    toolkit = solution.toolkit
+    gcc = _gcc(context, toolkit) if toolkit else None
     reasons = [
         *(
             reason
@@ -37,14 +38,14 @@ def stack(context: ResolveContext, solution: Solution) -> Stack:
             for candidate in solution.frameworks
             for warning in _framework_warnings(context, candidate)
         ),
-        *_toolkit_warnings(context, solution, gcc),
+        *(_toolkit_warnings(context, toolkit, gcc) if toolkit else ()),
         *components.warnings(context, solution.components, solution.versions),
     ]
     return Stack(
         gpus=context.devices,
         driver=solution.driver.choice,
-        cuda=toolkit.cuda,
-        cudnn=toolkit.cudnn,
+        cuda=toolkit.cuda if toolkit else NO_CUDA,
+        cudnn=toolkit.cudnn if toolkit else None,
         frameworks=tuple(_environment(context, candidate) for candidate in solution.frameworks),
         gcc=gcc,
         reasons=tuple(reasons),
@@ -158,7 +159,9 @@ def _nearest(context: ResolveContext, own: Libraries) -> str:
 
 
 def _toolkit_reasons(context: ResolveContext, solution: Solution, gcc: int | None) -> Iterator[str]:
-    toolkit = solution.toolkit
+    if not (toolkit := solution.toolkit):
+        yield "This host gets only a driver. For a toolkit, set cuda to a version or to latest."
+        return
     cuda, cudnn = toolkit.cuda, toolkit.cudnn
     if cuda.source == "wheels":
         yield "No toolkit is installed: each framework brings the libraries that it needs."
@@ -294,10 +297,9 @@ def _framework_warnings(context: ResolveContext, candidate: FrameworkCandidate) 
 
 
 def _toolkit_warnings(
-    context: ResolveContext, solution: Solution, gcc: int | None
+    context: ResolveContext, toolkit: Libraries, gcc: int | None
 ) -> Iterator[str]:
-    toolkit, constraint = solution.toolkit, context.request.cuda
-    name = toolkit.cuda.version
+    name, constraint = toolkit.cuda.version, context.request.cuda
     if constraint and re.fullmatch(r"=*\d+\.\d+\.\d.*", constraint.text):
         yield f"CUDA is chosen by major and minor: this is a {name}, but may not be {constraint}."
     if gcc is None and _gcc_is_too_new(context, toolkit):

@@ -171,6 +171,8 @@ def _carries(
             return bool(context.catalog.cudnn_builds(source, cuda.version, context.machine.arch))
         case "wheels":
             return wanted.bundled or bool(cuda.wheels)
+        case "none":
+            return False
 
 
 def _path_on_host(context: ResolveContext, cuda: Cuda) -> str | None:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from cudaup.catalog import Catalog
 from cudaup.catalog.rows import FrameworkBuild
 from cudaup.errors import Reason
+from cudaup.model.request import Request
 from cudaup.model.stack import Component
 from cudaup.resolve import components, drivers, frameworks, libraries
 from cudaup.resolve.components import StackVersions
@@ -20,26 +22,30 @@ from cudaup.resolve.rejection import Rejection, Stage
 @dataclass(frozen=True)
 class Solution:
     driver: DriverCandidate
-    toolkit: Libraries
-    frameworks: tuple[FrameworkCandidate, ...]
+    toolkit: Libraries | None = None
+    """None for only a driver."""
+    frameworks: tuple[FrameworkCandidate, ...] = ()
     components: tuple[Component, ...] = ()
 
     @property
     def versions(self) -> StackVersions:
+        if not self.toolkit:
+            return StackVersions(Version("0"))  # No component that is named depends on it.
         releases = {each.build.framework: each.build.version for each in self.frameworks}
         cudnn = self.toolkit.cudnn.version if self.toolkit.cudnn else None
         return StackVersions(self.toolkit.release.version, cudnn, releases.get("tensorflow"))
 
     @property
     def libraries(self) -> tuple[Libraries, ...]:
-        return (self.toolkit, *(each.libraries for each in self.frameworks))
+        return tuple(filter(None, (self.toolkit, *(each.libraries for each in self.frameworks))))
 
 
 def solve(context: ResolveContext) -> Solution:
     """Find the best solution, or raise Rejection. Components never move it to another CUDA."""
     if reason := unsupported(context):
         raise Rejection(reason, Stage.MACHINE)
-    solution = _search(context)
+    only_driver = context.request.driver_only
+    solution = Solution(drivers.tiers(context)[0][0]) if only_driver else _search(context)
     chosen = components.choose(context, solution.driver, solution.versions)
     return replace(solution, components=tuple(chosen))
 
@@ -82,7 +88,25 @@ def _score(solution: Solution) -> tuple[tuple[Version, ...], bool, int]:
     """Rank a solution. A less preferred driver wins only with a newer framework or fuller CUDA."""
     releases = tuple(each.build.version for each in solution.frameworks)
     behind = max(each.release.branch for each in solution.libraries) - solution.driver.branch
-    return (releases, solution.toolkit.cuda.source == "host", -max(behind, 0))
+    return (releases, solution.libraries[0].cuda.source == "host", -max(behind, 0))
+
+
+def needing_cuda(request: Request, catalog: Catalog) -> list[str]:
+    """List the settings of a request that make no sense with only a driver."""
+    builds = catalog.components.builds
+    settings = {
+        "cudnn": request.cudnn,
+        "cuda_toolkits": request.toolkits,
+        "cuda_env": request.env,
+        "cuda_project": request.project,
+        "cuda_packages": request.packages,
+        "cuda_prefix": request.prefix,
+    }
+    return [
+        *dict(request.frameworks),
+        *(key for key, value in settings.items() if value),
+        *(name for name in request.components if any(build.cuda for build in builds(name))),
+    ]
 
 
 def unsupported(context: ResolveContext) -> Reason | None:
@@ -112,6 +136,14 @@ def unsupported(context: ResolveContext) -> Reason | None:
             "This machine has no NVIDIA GPU. To install for one all the same, as in an image "
             "build, name it: cuda_gpu=T4, or --gpu T4.",
         )
+    if request.driver_only and (others := needing_cuda(request, context.catalog)):
+        reason = Reason(
+            "driver-only",
+            "cuda=none installs only a driver, which rules out {others}.",
+            others=others,
+        )
+        hint = "{reason} For a framework with no toolkit, set cuda_source=wheels in its place."
+        return reason.within(hint) if request.frameworks else reason
     if request.prefix and request.source == "nvidia":
         return Reason(
             "needs-root",

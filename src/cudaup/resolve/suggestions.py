@@ -137,9 +137,10 @@ def _describe(context: ResolveContext, change: Change) -> Suggestion:
     assert solution
     releases = {each.build.framework: str(each.build.version) for each in solution.frameworks}
     result = ["system-wide"] if "cuda_prefix" in change else []
-    result.append(f"CUDA {solution.toolkit.cuda.version}")
-    if "cudnn" in change and solution.toolkit.cudnn:
-        result.append(f"cuDNN {series(solution.toolkit.cudnn.version)}")
+    toolkit = solution.toolkit
+    result.append(f"CUDA {toolkit.cuda.version}" if toolkit else "no CUDA")
+    if "cudnn" in change and toolkit and toolkit.cudnn:
+        result.append(f"cuDNN {series(toolkit.cudnn.version)}")
     if "cuda_python" in change:
         pythons = [each.python for each in solution.frameworks if each.python]
         result += [f"Python {series(python.version)}" for python in pythons[:1]]
