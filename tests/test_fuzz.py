@@ -20,6 +20,7 @@ from cudaup.errors import BadInput, CudaupError
 from cudaup.facts.bare import bare_host
 from cudaup.model.task import Clean, Remove
 from cudaup.plan import target
+from cudaup.project import demands, solve
 from cudaup.report import catalog as report
 from cudaup.report.plan import as_json, plan_lines
 
@@ -122,6 +123,71 @@ def test_a_damaged_lock(tmp_path):
         (path := tmp_path / str(number)).write_bytes(edited if number % 4 else flipped)
         outcomes.add(plans(CATALOG, "debian-12", {"cuda_lock": path}))
     assert outcomes == {True, False}
+
+
+LINES = ["torch==2.1.2+cu118 ; os_name == 'posix'", "a[b] @ git+https://git.example/a@v1#egg=a"]
+GIT = {"git": "https://git.example/c", "tag": "v1", "marker": "os_name == 'posix'"}
+PROJECT_FILES = {
+    "requirements.txt": [
+        *LINES,
+        "-e ./ops[x]",
+        "-i https://a.example",
+        f"b --hash=sha256:{64 * '0'}",
+    ],
+    "Dockerfile": [
+        "FROM pytorch/pytorch:2.1",
+        "RUN pip install -U 'a>1' -e ./ops && pip install b",
+    ],
+    "environment.yml": {"name": "a", "dependencies": ["python=3.9", "x::b=1.1=c", {"pip": LINES}]},
+    "pyproject.toml": {
+        "project": {"name": "p", "requires-python": ">3", "dependencies": [*LINES, "c", "ops"]},
+        "dependency-groups": {"g": ["d", {"include-group": "h"}], "h": ["p[x]"]},
+        "build-system": {"requires": ["setuptools"]},
+        "tool": {
+            "uv": {
+                "default-groups": ["g"],
+                "workspace": {"members": ["o*"], "exclude": ["x"]},
+                "index": [{"name": "i", "url": "https://a.example"}],
+                "sources": {"c": GIT, "d": [{"index": "i"}], "ops": {"path": "ops"}},
+            },
+            "poetry": {"dependencies": {"python": "^3.9", "e": {"version": "~1", "python": "<4"}}},
+        },
+    },
+    "pylock.toml": {"packages": [{"name": "a", "version": "1", "marker": "'x' in extras"}]},
+    "poetry.lock": {"package": [{"name": "a", "version": "1", "files": [{"hash": "md5:0"}]}]},
+}
+
+
+def written(name, document):
+    if isinstance(document, list):
+        return "\n".join(map(str, document))
+    if name.endswith(".yml"):
+        return json.dumps(document, indent=1)
+    return "".join(f"{toml(key)} = {toml(value)}\n" for key, value in document.items())
+
+
+@pytest.mark.parametrize("name", PROJECT_FILES)
+def test_a_damaged_project_file(name, tmp_path):
+    (tmp_path / "ops").mkdir()
+    (tmp_path / "ops/setup.py").touch()
+    (tmp_path / "pyproject.toml").write_text(written("", PROJECT_FILES["pyproject.toml"]))
+    request = settings.Request(project=str(tmp_path / name))
+    whole, chance, refusals = written(name, PROJECT_FILES[name]), random.Random(name), 0
+    for number in range(3 * ROUNDS):
+        at = chance.randrange(len(whole))
+        typed = "".join(chance.choices("-=<>~[]{}()'\"\\;@#:,./ \n\t\0ae1*", k=chance.randrange(4)))
+        text = whole[:at] + typed + whole[at + chance.choice([0, 1, 9]) :]
+        edited = written(name, damaged(PROJECT_FILES[name], chance))
+        (tmp_path / name).write_text(text if number % 2 else edited)
+        try:
+            project = solve.gather(request)
+        except BadInput as error:
+            assert str(tmp_path) in str(error)
+            refusals += 1
+            continue
+        assert solve.fingerprint(project)
+        demands.demands(project, request, CATALOG, "3.11", "x86_64")
+    assert 0 < refusals < 3 * ROUNDS
 
 
 def damaged_line(line, chance):

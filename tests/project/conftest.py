@@ -55,6 +55,11 @@ def index():
             index.wheel(name, "1.14.0", "2019-06-19", "numpy")
         for name, version in (("protobuf", "3.9.2"), ("h5py", "2.10.0"), ("gast", "0.2.2")):
             index.wheel(name, version, "2019-09-06")
+        for name in ("tensorflow", "tensorflow-gpu"):
+            index.wheel(name, "1.5.0", "2018-01-26", "numpy")
+            index.wheel(name, "1.15.0", "2019-10-16", "numpy")
+        index.wheel("keras", "2.3.1", "2019-10-07")
+        index.wheel("keras", "2.4.3", "2020-06-24")
         index.wheel("tensorflow", "2.15.1", "2024-03-08")
         index.wheel("tensorflow", "2.19.1", "2025-08-13")
         index.wheel("needs-tf", "1.0", "2019-01-01", "tensorflow>=1.11")

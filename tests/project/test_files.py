@@ -3,12 +3,10 @@
 import codecs
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from cudaup import settings as table
+from cudaup import settings
 from cudaup.errors import BadInput
-from cudaup.project import files
+from cudaup.project import files, snapshot
 from cudaup.project.solve import fingerprint
 
 DIGEST = "ab" * 32
@@ -37,6 +35,12 @@ name = "painter"
 requires-python = ">=3.10"
 dependencies = ["torch==2.1.2", "opencv-python>=4.8,<5"]
 optional-dependencies.train = ["tqdm"]
+""",
+    "Dockerfile": """\
+FROM pytorch/pytorch:2.1.2-cuda12.1-cudnn8-runtime
+RUN apt-get update && apt-get install -y git  # Not pip's.
+RUN python -m pip install --no-cache-dir --timeout 60 -U 'opencv-python>=4.8,<5' \\
+    tqdm >/dev/null&& pip3 install einops==0.7.0; echo install done
 """,
 }
 SAVED = {
@@ -105,6 +109,115 @@ explicit = true
     assert [str(each.requirement) for each in project.locked] == ["numpy==1.26.2"]
 
 
+def asked(project):
+    return sorted(str(each.requirement) for each in project.dependencies)
+
+
+def test_a_pyproject_in_capitals_is_the_same_package(tmp_path):
+    text = TEXTS["pyproject.toml"] + '[build-system]\nrequires = ["setuptools"]\n'
+    for folder in ("plain", "shouted"):
+        (tmp_path / folder).mkdir()
+    plain = read(tmp_path / "plain", "pyproject.toml", text)
+    assert fingerprint(read(tmp_path / "shouted", "pyproject.TOML", text)) == fingerprint(plain)
+    assert list(snapshot.files(tmp_path / "shouted")) == ["pyproject.toml"]
+
+
+def test_extras_and_groups_include_each_other_and_not_a_namesake_on_the_index(tmp_path):
+    text = """optional-dependencies.All = ["Painter[train,all]"]
+[dependency-groups]
+dev = ["pytest", { include-group = "Lint" }]
+lint = ["ruff", { include-group = "dev" }]
+plots = ["seaborn"]
+[tool.uv]
+default-groups = ["plots"]
+"""
+    base = {"torch==2.1.2", "opencv-python<5,>=4.8", "seaborn"}
+    for chosen, more in (("", []), ("[all]", ["tqdm"]), ("[DEV]", ["pytest", "ruff"])):
+        project = read(tmp_path, "pyproject.toml", TEXTS["pyproject.toml"] + text, chosen)
+        assert asked(project) == sorted([*base, *more])
+    with pytest.raises(BadInput, match=r"no extra or dependency group 'gpu'. It has: train, all, "):
+        files.read(f"{tmp_path}[gpu]")
+
+
+def test_a_workspace_gives_its_members_from_the_root_or_from_one_of_them(tmp_path):
+    system = '[build-system]\nrequires = []\n[project]\nversion = "1"\n'
+    for name, needs in (("app", '"core", "tqdm"'), ("core", '"torch==2.1.2"'), ("web", '"flask"')):
+        (folder := tmp_path / "parts" / name).mkdir(parents=True)
+        (folder / "pyproject.toml").write_text(f'{system}name = "{name}"\ndependencies = [{needs}]')
+    root = '[tool.uv]\nworkspace.members = ["parts/*"]\nsources.core.workspace = true\n'
+    assert asked(read(tmp_path, "pyproject.toml", root)) == ["flask", "torch==2.1.2", "tqdm"]
+    app = files.read(f"{tmp_path}/parts/app")
+    assert asked(app) == ["torch==2.1.2", "tqdm"]
+    assert [(each.name, each.editable) for each in app.sources] == [("app", True), ("core", True)]
+
+
+POETRY = """\
+[tool.poetry]
+name = "painter"
+extras.train = ["TQDM"]
+group.dev.dependencies.pytest = "*"
+source = [{ name = "gpu", url = "https://wheels.example/cu118", priority = "explicit" }]
+[tool.poetry.dependencies]
+python = "^3.10"
+torch = { version = "~2.1", source = "gpu" }
+numpy = [{ version = "^1.26", platform = "linux" }, { version = "2.0", platform = "win32" }]
+tqdm = { version = "^0.4", optional = true }
+clip = { git = "git@git.example:a/clip.git", branch = "main" }
+[build-system]
+requires = ["poetry-core"]
+"""
+POETRY_LOCK = f"""\
+[[package]]
+name = "torch"
+version = "2.1.2"
+files = [{{ file = "torch.whl", hash = "sha256:{DIGEST}" }}]
+[[package]]
+name = "clip"
+version = "1.0"
+source = {{ type = "git", url = "https://git.example/a/clip.git", resolved_reference = "c0ffee" }}
+"""
+
+
+def test_poetrys_tables_and_lock_keep_their_meaning(tmp_path):
+    project = read(tmp_path, "pyproject.toml", POETRY, "[train,dev]")
+    assert asked(project) == [
+        'numpy<2.0,>=1.26; sys_platform == "linux"',
+        'numpy==2.0; sys_platform == "win32"',
+        "pytest",
+        "torch<2.2,>=2.1",
+        "tqdm<0.5,>=0.4",
+    ]
+    assert (project.lines_of("torch")[0].origin.line, project.pythons[0][0]) == (8, ">=3.10,<4.0")
+    assert list(map(str, project.indexes)) == ["--find-links https://wheels.example/cu118/torch/"]
+    assert list(map(str, project.sources)) == ["clip @ git+ssh://git@git.example/a/clip.git@main"]
+
+    (tmp_path / "painter.py").touch()
+    locked = read(tmp_path, "poetry.lock", POETRY_LOCK)
+    assert [(str(e.requirement), e.hashes) for e in locked.locked] == [("torch==2.1.2", (DIGEST,))]
+    assert [each.location for each in locked.sources] == [
+        str(tmp_path),
+        "git+https://git.example/a/clip.git@c0ffee",
+    ]
+
+
+def test_a_pylock_for_several_uses_gives_its_default_groups(tmp_path):
+    row = '[[packages]]\nname = "{0}"\nversion = "1"\nmarker = "\'{0}\' in dependency_groups"\n'
+    rows = map(row.format, ("main", "dev"))
+    project = read(tmp_path, "pylock.toml", 'default-groups = ["main"]\n' + "".join(rows))
+    assert [each.requirement.marker.evaluate() for each in project.dependencies] == [True, False]
+
+
+def test_a_dockerfile_gives_its_image_and_what_pip_installs(tmp_path):
+    assert asked(read(tmp_path, "Dockerfile", TEXTS["Dockerfile"])) == [
+        *("einops==0.7.0", "opencv-python<5,>=4.8", "torch==2.1.2", "torchvision", "tqdm")
+    ]
+
+
+def test_a_conda_export_without_builds_is_read(tmp_path):
+    text = "dependencies: [ca-certificates=2021.5.25, openssl=1.1.1k, jpeg=9e, vc=14.2]"
+    assert [each.exported for each in read(tmp_path, "environment.yml", text).conda] == [True] * 4
+
+
 def test_a_pyproject_of_tool_settings_does_not_hide_the_requirements(tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.black]\nline-length = 100\n")
     assert read(tmp_path, "requirements.txt", "torch").file.endswith("requirements.txt")
@@ -122,6 +235,9 @@ def test_a_pyproject_of_tool_settings_does_not_hide_the_requirements(tmp_path):
         ("requirements.txt", "torch --hash=md5:0\n", 1, "--hash=sha256"),
         ("requirements.txt", "-i https://me:secret@wheels.example\n", 1, "~/.netrc"),
         ("requirements.txt", b"tqdm\n# caf\xe9\n", 2, "not UTF-8"),
+        ("requirements.txt", "tqdm\ntorch; 'a' in extras\n", 2, "environment marker"),
+        ("Dockerfile", "FROM debian\nRUN pip install torch==$VERSION\n", 2, "not a requirement"),
+        ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = "^^2"\n', 2, "Poetry"),
         ("environment.yml", "dependencies:\n  - a\n - b\n", 3, "not YAML"),
         ("environment.yml", "dependencies:\n  - numpy\n  - pip:\n    - a=1\n", 4, "has == where"),
         ("environment.yml", "dependencies: numpy\n", 1, "a list"),
@@ -139,24 +255,6 @@ def test_a_malformed_file_gets_its_name_and_line(tmp_path, name, content, place,
     assert "secret" not in str(caught.value)
 
 
-@pytest.mark.parametrize("name", TEXTS)
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
-@given(
-    at=st.integers(0, 200),
-    cut=st.integers(0, 9),
-    text=st.text("-=<>[]{}'\"\\;@#:,./ \n\t\0ae1*", max_size=4),
-)
-def test_a_damaged_file_is_read_or_refused(tmp_path_factory, name, at, cut, text):
-    folder = tmp_path_factory.getbasetemp() / name
-    folder.mkdir(exist_ok=True)
-    try:
-        project = read(folder, name, TEXTS[name][:at] + text + TEXTS[name][at + cut :])
-    except BadInput as error:
-        assert name in str(error)
-    else:
-        assert project.file.endswith(name)
-
-
 @pytest.mark.parametrize(
     "typed",
     [
@@ -166,5 +264,5 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, name, at, cut, text
     ],
 )
 def test_packages_are_split_between_requirements_only(catalog, typed):
-    request = table.parse({"cuda_packages": typed}, catalog)
+    request = settings.parse({"cuda_packages": typed}, catalog)
     assert request.packages == ("timm", "scipy>=1.10,<1.12", "ray[data,tune]")

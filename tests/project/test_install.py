@@ -97,6 +97,32 @@ def test_an_editable_package_on_this_machine_is_used_where_it_is(prefix, tmp_pat
     assert not apply(prefix, cuda_project=model).plan.steps
 
 
+def test_repositories_are_held_to_their_commits_and_editable_ones_used_in_place(prefix, tmp_path):
+    def commit(name, code):
+        folder = local_package(tmp_path / name, name, code)
+        git = ["git", "-C", folder, "-c", "user.name=A", "-c", "user.email=a@example.org"]
+        for words in ("init -qb main", "add .", "commit -qm Change"):
+            subprocess.run([*git, *words.split()], check=True)
+        return f"git+{folder.as_uri()}@main"
+
+    lines = f"torch==2.6.0\n{commit('plain', 'X = 1')}\n-e {commit('inplace', 'X = 1')}#egg=inplace"
+    apply(prefix, cuda_project=project(tmp_path / "model", lines))
+    commit("plain", "X = 2"), commit("inplace", "X = 2")
+    prefix.pip("uninstall", "torch", name="model")
+    prefix.do(Apply())
+    # `module` is in the repository, and in no wheel of it.
+    assert prefix.python("import plain, module; print(plain.X, module.X)", "model") == "1 1"
+    assert prefix.steps() == []
+
+
+def test_a_relative_path_among_the_packages_is_found_from_anywhere(prefix, tmp_path, monkeypatch):
+    monkeypatch.chdir(local_package(tmp_path / "my tools", "tools", "X = 1"))
+    apply(prefix, cuda_env="model", cuda_packages=".")
+    monkeypatch.chdir(tmp_path)
+    apply(prefix, cuda_env="model", torch="2.6")
+    assert prefix.python("import tools, torch; print(tools.X)", "model") == "1"
+
+
 def test_a_package_that_does_not_import_is_never_activated(prefix, tmp_path, index):
     index.wheel("xformers", "1.0", "2025-01-01", source="raise ImportError('undefined symbol')")
     model = project(tmp_path / "model", "torch==2.6.0\n")

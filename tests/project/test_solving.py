@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from standin.index import SYSTEM, local_package
@@ -68,6 +70,35 @@ def test_tensorflow_means_its_gpu_package_also_for_a_dependency(ask):
     stack = ask("needs-tf\n", gpu="T4", cuda_as_of="2019-09-25")
     assert ("tensorflow" in versions(stack), versions(stack)["tensorflow-gpu"]) == (False, "1.14.0")
     assert (stack.cuda.version, stack.packages.python) == ("10.0", "3.7")
+
+
+def test_a_floor_in_tensorflow_1_means_that_where_the_gpu_can_run_it(ask):
+    text = "tensorflow>=1.11,<2.16\nkeras\n"
+    old = ask(text, gpu="T4")
+    assert versions(old).items() >= {"tensorflow-gpu": "1.15.0", "keras": "2.3.1"}.items()
+    new = ask(text, gpu="A100")
+    assert (versions(new)["tensorflow"], "porting" in " ".join(new.reasons)) == ("2.15.1", True)
+    later = ask("tensorflow==1.15.0\nkeras\n", gpu="T4", cuda_as_of="2021-01-01")
+    assert versions(later)["keras"] == "2.3.1"
+
+
+def test_a_cuda_that_conda_forge_lacks_comes_from_nvidias_archives(ask):
+    stack = ask("tensorflow==1.5\n", gpu="V100")
+    assert (stack.cuda.version, stack.cuda.source) == ("9.0", "archive")
+
+
+def test_a_uv_lock_holds_a_workspaces_member_to_its_versions(ask, index, tmp_path):
+    (member := tmp_path / "app").mkdir()
+    (tmp_path / "pyproject.toml").write_text('tool.uv.workspace.members = ["app"]')
+    (member / "pyproject.toml").write_text(
+        'dependency-groups.dev = ["numpy"]\n'
+        '[project]\nname = "app"\nversion = "1"\ndependencies = ["einops"]'
+    )
+    lock = [sys.executable, "-m", "uv", "lock", "-q", "--exclude-newer=2024-01-01"]
+    subprocess.run([*lock, f"--python={sys.executable}"], cwd=tmp_path, check=True)
+    stack = ask(cuda_project=f"{member}[dev]", cuda_as_of="2026-01-01")
+    assert versions(stack).items() >= {"einops": "0.7.0", "numpy": "1.26.2"}.items()
+    assert versions(ask(cuda_project=tmp_path, cuda_as_of="2026-01-01"))["einops"] == "0.7.0"
 
 
 def test_a_setting_outranks_the_file_and_frees_torchs_companions(ask):
@@ -222,6 +253,8 @@ def test_conda_packages_become_wheels_but_for_programs(ask, index, tmp_path, mon
     index.wheel("needs-einops", "1.0", "2025-03-01", "einops>=0.8")
     file.write_text(f"{lines.replace('einops', 'einops=0.7')}, pip: [needs-einops]]")
     assert versions(ask(cuda_project=file))["einops"] == "0.8.1"
+    file.write_text(f"{lines}, pip: [torch]]")
+    assert versions(ask(cuda_project=file))["torch"] == "2.1.2"
     file.write_text(f"{lines},\n  hhsuite]")
     with pytest.raises(Conflict, match=r"`hhsuite` \(.*environment.yml:2\)"):
         ask(cuda_project=file)

@@ -3,6 +3,8 @@
 import datetime
 from dataclasses import dataclass
 
+from cudaup.model.notation import VersionText
+
 
 @dataclass(frozen=True)
 class LibraryBuild:
@@ -67,9 +69,11 @@ class Ecosystem:
     ignored: tuple[str, ...]
     tools: tuple[str, ...]
     tools_as_of: datetime.date
+    build_constraints: tuple[str, ...]
     extension_tools: tuple[str, ...]
     optional_cuda: tuple[str, ...]
     aliases: dict[str, str]
+    last_of_api: dict[str, VersionText]
     imports: dict[str, str]
     pythons: dict[str, datetime.date]
     wheels: NvidiaWheels

@@ -36,7 +36,7 @@ class PackageSet:
     """The CPU architecture and compute capabilities that it was solved for."""
     python: VersionText
     needs_headers: bool = False
-    """Whether something is built from source. A distro's Python has no headers by default."""
+    """Whether something is built from source, and may need Python.h."""
     as_of: str | None = None
     indexes: tuple[str, ...] = ()
     """Option lines of a requirements file."""

@@ -205,11 +205,12 @@ def _python(context: PlanContext, wanted: Environment) -> tuple[list[Step], str]
     """The step that installs its Python, unless the host's own will do, and that Python's path."""
     solved = wanted.packages
     own = [each for each in context.host.machine.pythons if each.version == wanted.python]
-    if wanted.has("torch") and wanted.python in context.catalog.pythons(context.host.machine.arch):
-        own = [each for each in own if each.headers]  # For torch.compile.
+    compiles = wanted.has("torch") or (solved and solved.needs_headers)
+    if compiles and wanted.python in context.catalog.pythons(context.host.machine.arch):
+        own = [each for each in own if each.headers]
     if solved and solved.conda:
         step, interpreter = packages.conda_base(context, wanted)
-    elif own and not (solved and solved.needs_headers):
+    elif own and not (solved and solved.architectures):  # conda's GCC misses a distro's headers.
         return [], own[0].path
     else:
         step, interpreter = conda.python(context, str(wanted.python))

@@ -198,17 +198,24 @@ class Attempt:
     def _working(
         self, builds: Builds, libraries: Libraries, request: Request
     ) -> Iterator[tuple[Candidate, Stack]]:
-        """The candidates that this machine can run, those that keep its driver first."""
-        context, replacing = self.context, []
+        """The candidates that this machine can run, best first.
+
+        Last come those that replace its driver, or need NVIDIA's archives where none was asked for.
+        """
+        context, last = self.context, []
+        takes_conda = request.prefix and request.source == "auto" and not context.needs_nvcc
         for candidate in candidates(builds, libraries):
             stack = candidate.stack(
                 request, context.machine, context.catalog, needs_nvcc=context.needs_nvcc
             )
-            if stack and context.machine.driver and stack.driver.action == "install":
-                replacing.append((candidate, stack))
-            elif stack:
+            if not stack:
+                continue
+            replaces_driver = context.machine.driver and stack.driver.action == "install"
+            if replaces_driver or (takes_conda and stack.cuda.source == "archive"):
+                last.append((candidate, stack))
+            else:
                 yield candidate, stack
-        yield from replacing
+        yield from last
 
     def _moved(
         self, cutoff: Cutoff | None, stack: Stack, found: dict[str, Version]
@@ -274,7 +281,7 @@ class Attempt:
 
     def _problem(self, project: Project, cutoff: Cutoff | None, excluded: list[str]) -> uv.Problem:
         context = self.context
-        problem = problems.of(project, self.python, context.machine, excluded)
+        problem = problems.of(project, self.python, context.machine, excluded, context.ecosystem)
         if not cutoff:
             return problem
         return problems.dated(problem, project, cutoff.day, context.index, context.ecosystem)

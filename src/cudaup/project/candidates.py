@@ -59,6 +59,10 @@ class Candidate:
                 return None
         narrowed = self.request(request, needs_nvcc=needs_nvcc)
         stack = resolver.attempt(narrowed, machine, catalog.only(self.builds))
+        if not stack and self.lead and narrowed.prefix and narrowed.source == "auto":
+            # conda-forge lacks the CUDA releases of the oldest TensorFlows.
+            archived = replace(narrowed, source="archive")
+            stack = resolver.attempt(archived, machine, catalog.only(self.builds))
         if stack and self.lead:
             return sharing.share_wheels(stack, self.lead.framework, catalog.ecosystem)
         wheels_suffice = request.source == "wheels" or (request.source == "auto" and request.prefix)
@@ -97,10 +101,7 @@ def ranked(
     return sorted(timely, key=source) + sorted(later, key=source)
 
 
-def candidates(
-    builds: Builds,
-    libraries: Libraries,
-) -> Iterator[Candidate]:
+def candidates(builds: Builds, libraries: Libraries) -> Iterator[Candidate]:
     """Each build of the first framework, with what agrees with it. Else each CUDA, newest first."""
     if not builds:
         yield from _without_frameworks(libraries)
@@ -121,9 +122,7 @@ def library_builds(
     return [build for build in library.builds if any(SpecifierSet(build.versions).filter(allowed))]
 
 
-def _without_frameworks(
-    libraries: Libraries,
-) -> Iterator[Candidate]:
+def _without_frameworks(libraries: Libraries) -> Iterator[Candidate]:
     if not libraries:
         yield Candidate()
     runtimes = {Runtime(b.cuda, b.cudnn) for builds in libraries.values() for b in builds}

@@ -7,6 +7,8 @@ same releases are still on the package index, where a date can be applied to the
 import re
 from collections.abc import Container, Iterable
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -38,14 +40,15 @@ def translate(project: Project, index: PackageIndex, ecosystem: Ecosystem, arch:
     is_python: dict[str, bool] = {}
     for record in conda_forge.records([line.name for line in lines], arch):
         is_python[record.name] = is_python.get(record.name) or record.needs_python
-    named_for_pip = {each.name for each in project.dependencies}
     dependencies, kept = [], []
     for line, name in wheels.items():
         # The index may have an unrelated package by the name of a program, as it has for ffmpeg.
         is_known = line.name in (*names.renames, *ecosystem.aliases, *FRAMEWORKS)
         same = is_known or is_python.get(line.name, True)
         if same and (index.matching(name, line.specifier) or name in ecosystem.aliases):
-            if name not in named_for_pip:  # pip comes second, and has the last word.
+            # pip comes second, and replaces what does not meet its own lines.
+            theirs = [each.specifier for each in project.lines_of(name)]
+            if not theirs or index.matching(name, reduce(and_, theirs, line.specifier)):
                 dependencies.append(Dependency(Requirement(f"{name}{line.specifier}"), line.origin))
         elif line.name in is_python:
             # An export's exact builds of other channels would not fit together here.

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from cudaup.project.files.project import Dependency
+from cudaup.catalog.ecosystem import Ecosystem
+from cudaup.project.files.project import Dependency, Project
 from cudaup.project.index import PackageIndex, Release
 
 # Packages that belong together are uploaded hours apart, as torchvision is after torch.
@@ -32,6 +33,20 @@ def default_cutoff(lines: Sequence[Dependency], index: PackageIndex) -> Cutoff |
         if days:
             cutoffs.append(Cutoff(min(days) + _MARGIN, line))
     return max(cutoffs, key=lambda cutoff: cutoff.day, default=None)
+
+
+def written_for_old_api(
+    project: Project, index: PackageIndex, known: Ecosystem
+) -> Dependency | None:
+    """The line of an undated project whose floor is in a series that later ones broke with."""
+    if default_cutoff(project.dependencies + project.locked, index):
+        return None
+    for line in project.dependencies:
+        last = known.last_of_api.get(known.aliases.get(line.name, line.name))
+        has_floor = any(each.operator in (">=", ">") for each in line.specifier)
+        if last and has_floor and line.specifier.contains(last) and line.origin.line:
+            return line
+    return None
 
 
 def _is_outdated(line: Dependency, index: PackageIndex) -> bool:

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from cudaup.catalog import Catalog
 from cudaup.catalog.ecosystem import Ecosystem
 from cudaup.model.request import Constraint, Request
-from cudaup.project.files.project import Dependency, Origin, Project, Source
+from cudaup.project.files.project import Dependency, Origin, Project, Source, applies
 
 # In the order in which they decide NVIDIA's libraries: torch pins them, and JAX sets floors.
 FRAMEWORKS = ("torch", "jax", "tensorflow")
@@ -72,7 +71,7 @@ def demands(
     project = _by_name(_for_host(project, python, arch).without(*ecosystem.ignored))
     named = _torch_build(str(line.specifier) for line in project.lines_of("torch"))
     variants = {"torch": None if request.cuda else named}
-    project, notes = _plain(project, ecosystem), []
+    project, notes = _plain(project, ecosystem), list(project.notes)
     for name, constraint in request.frameworks:
         allowed = [each for each in catalog.versions(name) if constraint.allows(each)]
         outranked = [
@@ -105,22 +104,10 @@ def free_nvidia_pins(project: Project, ecosystem: Ecosystem) -> Project:
 
 
 def _for_host(project: Project, python: str, arch: str) -> Project:
-    environment = {
-        "implementation_name": "cpython",
-        "os_name": "posix",
-        "platform_machine": arch,
-        "platform_python_implementation": "CPython",
-        "platform_system": "Linux",
-        "python_full_version": f"{python}.99",
-        "python_version": python,
-        "sys_platform": "linux",
-    }
-
-    def applies(marker: Marker | str | None) -> bool:
-        return marker is None or Marker(str(marker)).evaluate(environment)
-
     def kept(lines: tuple[Dependency, ...]) -> tuple[Dependency, ...]:
-        return tuple(_edit(each) for each in lines if applies(each.requirement.marker))
+        return tuple(
+            _edit(each) for each in lines if applies(each.requirement.marker, python, arch)
+        )
 
     return replace(
         project,
@@ -128,7 +115,9 @@ def _for_host(project: Project, python: str, arch: str) -> Project:
         constraints=kept(project.constraints),
         locked=kept(project.locked),
         overrides=kept(project.overrides),
-        sources=tuple(replace(s, marker=None) for s in project.sources if applies(s.marker)),
+        sources=tuple(
+            replace(s, marker=None) for s in project.sources if applies(s.marker, python, arch)
+        ),
     )
 
 

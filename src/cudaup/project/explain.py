@@ -1,15 +1,17 @@
 """A Solution, written out as a Stack: the packages to install, why, and what to watch for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from cudaup.errors import Conflict, Reason
 from cudaup.lines import listed
 from cudaup.model.packages import LocalSource, PackageSet
 from cudaup.model.stack import Stack
+from cudaup.project import metadata
 from cudaup.project.attempt import Context, Solution
-from cudaup.project.files.project import Project
+from cudaup.project.files.project import Project, Source
 from cudaup.project.pylock import Package, hash_options
 from cudaup.project.sharing import Runtime
 
@@ -25,7 +27,7 @@ def stack(context: Context, solution: Solution, project: Project, question: Pack
     `question` is an empty set of packages that says what was asked.
     """
     packages = _packages(context, solution, project, question)
-    stack, is_new = solution.stack, packages.needs_headers or packages.conda
+    stack, is_new = solution.stack, packages.architectures or packages.conda
     return replace(
         stack,
         frameworks=tuple(replace(e, interpreter=None) if is_new else e for e in stack.frameworks),
@@ -60,6 +62,7 @@ def _packages(
         extensions=tuple(_line(each, solution) for each in extensions),
         unsolved=tuple(str(each) for each in unsolved if not solver.unbuilt[each.location]),
         unsolved_extensions=tuple(str(each) for each in unsolved if solver.unbuilt[each.location]),
+        editable=tuple(_editable(solution, unsolved)),
         sources=sources,
         build_constraints=tuple(_build_constraints(context, solution)),
         conda=tuple(solution.conda),
@@ -93,6 +96,14 @@ def _line(package: Package, solution: Solution) -> str:
     return package.line + hash_options(sorted(hashes))
 
 
+def _editable(solution: Solution, unsolved: Sequence[Source]) -> Iterator[str]:
+    """The lines of the repositories that the project asks for with -e. Some work only so."""
+    for source in solution.project.sources:
+        if source.editable and source.location.startswith("git+"):
+            solved = (each for each in solution.packages if each.is_from(source.location))
+            yield from [str(source)] if source in unsolved else (each.line for each in solved)
+
+
 def _sources(context: Context, solution: Solution, project: Project) -> Iterator[LocalSource]:
     applying = {each.origin for each in solution.project.sources}
     for number, source in enumerate(each for each in project.sources if each.is_local):
@@ -105,13 +116,15 @@ def _sources(context: Context, solution: Solution, project: Project) -> Iterator
                 editable=source.editable,
                 extension=source.is_extension or bool(failure),
                 solved=source.is_listed or not (source.is_extension or failure is not None),
+                dated=not metadata.names_build_tools(Path(source.location)),
             )
 
 
 def _build_constraints(context: Context, solution: Solution) -> Iterator[str]:
+    known = context.ecosystem
+    yield from known.build_constraints
     if not solution.cutoff:
         return
-    known = context.ecosystem
     for name in _BUILD_TOOLS:
         day = (
             max(solution.cutoff.day, known.tools_as_of)

@@ -11,10 +11,11 @@ from pathlib import Path, PurePosixPath
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from cudaup.catalog.files import parse_toml
 from cudaup.catalog.remote import Web
 from cudaup.errors import CudaupError
+from cudaup.project import snapshot
 from cudaup.project.files.project import read_text
+from cudaup.project.files.tables import PyProject, TomlFile
 
 _METADATA = re.compile(r"(.*/)?[^/]+\.(dist|egg)-info/(METADATA|PKG-INFO|requires\.txt)")
 
@@ -80,16 +81,21 @@ def stated(path: Path) -> list[str]:
 def folder_requirements(folder: Path) -> list[str]:
     """What a local package states in plain text, to be built and to run."""
     lines: list[object] = ["torch"] if imports_torch(folder) else []
-    if (path := folder / "pyproject.toml").is_file():
-        try:
-            table = parse_toml(read_text(path))
-        except ValueError as error:
-            raise CudaupError(f"{path}: this is not TOML: {error}.") from None
-        lines += table.get("build-system", {}).get("requires", ())
-        lines += table.get("project", {}).get("dependencies", ())
+    table = _pyproject(folder)
+    lines += table.build_system.requires if table.build_system else ()
+    lines += table.project.dependencies or ()
     if (path := folder / "setup.py").is_file():
         lines += _setup_requirements(read_text(path))
     return [line for line in lines if isinstance(line, str) and _is_valid(line)]
+
+
+def names_build_tools(folder: Path) -> bool:
+    return _pyproject(folder).build_system is not None
+
+
+def _pyproject(folder: Path) -> PyProject:
+    path = snapshot.pyproject(folder)
+    return TomlFile(path).load(PyProject) if path else PyProject()
 
 
 def _setup_requirements(script: str) -> list[object]:

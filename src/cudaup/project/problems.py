@@ -11,22 +11,25 @@ from cudaup.catalog.ecosystem import Ecosystem
 from cudaup.model.machine import Machine
 from cudaup.model.stack import TORCH_FAMILY, Stack
 from cudaup.project import uv
-from cudaup.project.candidates import (
-    Candidate,
-)
+from cudaup.project.candidates import Candidate
 from cudaup.project.files.project import Project
 from cudaup.project.index import PackageIndex
 
 
-def of(project: Project, python: str, machine: Machine, excluded: Sequence[str]) -> uv.Problem:
+def of(
+    project: Project, python: str, machine: Machine, excluded: Sequence[str], known: Ecosystem
+) -> uv.Problem:
+    # An index may have a stranger's package by the name of one of the project's own.
+    own = [each.name for each in project.sources if each.name and each.is_listed]
     return uv.Problem(
         python,
         machine,
         [*map(str, project.indexes), *(str(each.requirement) for each in project.dependencies)],
         [f"{each.name}{each.specifier}" for each in project.limits],
         [str(each.requirement) for each in project.overrides],
-        excluded,
+        [*excluded, *own],
         prereleases=project.prereleases,
+        build_constraints=known.build_constraints,
     )
 
 

@@ -1,6 +1,8 @@
 """The parts of pylock.toml (PEP 751) that cudaup reads, from projects and from uv."""
 
+import re
 from collections.abc import Iterable
+from urllib.parse import parse_qs
 
 from pydantic import BaseModel, Field
 
@@ -49,6 +51,15 @@ class Package(BaseModel):
             return f"{self.name}=={self.version}"
         return f"{self.name} @ {url}" + (f"#subdirectory={folder}" if folder else "")
 
+    def is_from(self, location: str) -> bool:
+        """Whether it is what a repository's URL names, at whatever revision."""
+        url, _, fragment = location.partition("#")
+        return bool(
+            self.vcs
+            and re.match(rf"git\+{re.escape(self.vcs.url)}/?(@|$)", url)
+            and parse_qs(fragment).get("subdirectory", [None]) == [self.vcs.subdirectory]
+        )
+
     @property
     def files(self) -> list[File]:
         """Those that an installer would choose from."""
@@ -63,6 +74,7 @@ class Package(BaseModel):
 
 class Lock(BaseModel):
     packages: list[Package] = []
+    default_groups: list[str] = Field([], alias="default-groups")
 
 
 def hash_options(hashes: Iterable[str]) -> str:

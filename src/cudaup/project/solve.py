@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,12 +17,12 @@ from cudaup.model.machine import Machine
 from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Framework, Stack
-from cudaup.project import conda, explain, files, metadata, snapshot
+from cudaup.project import conda, dates, explain, files, metadata, snapshot
 from cudaup.project.attempt import Context, Solution
 from cudaup.project.candidates import Candidate, candidates, python_constraint
 from cudaup.project.demands import FRAMEWORK_INDEX, FRAMEWORKS
 from cudaup.project.files import requirements
-from cudaup.project.files.project import Dependency, Origin, Project
+from cudaup.project.files.project import Dependency, Origin, Project, Source
 from cudaup.project.index import PackageIndex
 from cudaup.project.search import search
 from cudaup.project.sharing import Runtime
@@ -60,7 +61,25 @@ def solve(
     )
     translated = conda.translate(project, solver.index, known, machine.arch)
     context = Context(request, machine, catalog, translated, solver, needs_nvcc)
-    return explain.stack(context, _search(context, project), project, question)
+    return explain.stack(context, _search_in_its_time(context, project), project, question)
+
+
+def _search_in_its_time(context: Context, written: Project) -> Solution:
+    """`tensorflow>=1.11` and no pins is code for TensorFlow 1, which is taken if it can run."""
+    request, known = context.request, context.ecosystem
+    is_told = request.as_of or request.frameworks
+    line = None if is_told else dates.written_for_old_api(context.project, context.index, known)
+    if not line:
+        return _search(context, written)
+    name = known.aliases.get(line.name, line.name)
+    last = f"{name} {known.last_of_api[name]}"
+    pin = Dependency(Requirement(f"{name}=={known.last_of_api[name]}.*"), Origin(last))
+    said = f"{line.origin} allows {last}, after which the API changed"
+    with suppress(Conflict):
+        old = Project(dependencies=(pin,), notes=(f"{said}, so the code is taken to be for that.",))
+        return _search(replace(context, project=context.project + old), written)
+    new = Project(notes=(f"{said}. That cannot be had here, so the code may need porting.",))
+    return _search(replace(context, project=context.project + new), written)
 
 
 def _search(context: Context, written: Project) -> Solution:
@@ -87,8 +106,7 @@ def gather(request: Request) -> Project:
             "Julia cannot share an environment with Python's packages. Install it apart."
         )
     project = files.read(request.project) if request.project else Project()
-    for line in request.packages or ():
-        added = requirements.parse(Origin("cuda_packages", text=line), Path.cwd())
+    for added in map(_package, request.packages or ()):
         names = [each.name for each in added.dependencies if each.specifier or each.hashes]
         project = (
             project.without(*names, *(each.name for each in added.sources if each.name)) + added
@@ -99,12 +117,21 @@ def gather(request: Request) -> Project:
         if source.is_local and (snapshot.has_cuda(path) or metadata.imports_torch(path)):
             # It cannot be built before torch is there, so its needs are read and not asked of it.
             lines = map(Requirement, metadata.folder_requirements(path))
-            project += Project(
-                dependencies=tuple(Dependency(each, source.origin) for each in lines)
-            )
+            needs = Project(dependencies=tuple(Dependency(each, source.origin) for each in lines))
+            project += needs.without(*(each.name for each in project.sources if each.name))
             source = replace(source, is_extension=True)
         sources.append(source)
     return replace(project, sources=tuple(sources))
+
+
+def _package(line: str) -> Project:
+    return requirements.parse(Origin("cuda_packages", text=line), Path.cwd())
+
+
+def _from_anywhere(line: str) -> str:
+    """A line of `cuda_packages`, such that a later run in another folder finds the same files."""
+    local = [each for each in _package(line).sources if each.is_local]
+    return str(local[0]).replace(" ", "") if local else line
 
 
 def fingerprint(project: Project) -> str:
@@ -113,17 +140,17 @@ def fingerprint(project: Project) -> str:
     def lines(dependencies: tuple[Dependency, ...]) -> object:
         return sorted((each.canonical, each.hashes) for each in dependencies)
 
-    sources = [
-        (each.extras, each.editable, each.is_extension, metadata.stated(Path(each.location)))
-        if each.is_local
-        else str(each)
-        for each in project.sources
-    ]
+    def source(each: Source) -> object:
+        if not each.is_local:
+            return str(each), each.editable
+        stated = [] if each.is_listed else metadata.stated(Path(each.location))
+        return each.extras, each.editable, each.is_extension, each.marker, stated
+
     facts = (
         [lines(each) for each in (project.dependencies, project.limits, project.overrides)],
         sorted(map(conda.spec, project.conda)),
         [str(specifier) for specifier, _ in project.pythons],
-        (sources, list(map(str, project.indexes)), project.prereleases),
+        (list(map(source, project.sources)), list(map(str, project.indexes)), project.prereleases),
     )
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
@@ -140,7 +167,7 @@ def _is_default(option: str, url: str) -> bool:
 def _settings(request: Request) -> tuple[tuple[str, str], ...]:
     given = {
         "cuda_project": request.project,
-        "cuda_packages": " ".join(request.packages or ()),
+        "cuda_packages": " ".join(map(_from_anywhere, request.packages or ())),
         "cuda_as_of": request.as_of,
         **dict(request.frameworks),
         "cuda": request.cuda,

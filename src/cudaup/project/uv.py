@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -73,6 +73,7 @@ class Problem:
     """The dependencies to assume for some releases, by name==version."""
     prereleases: bool = False
     only_binary: Sequence[str] = ()
+    build_constraints: Sequence[str] = ()
 
 
 def solve(problem: Problem) -> list[Package]:
@@ -100,7 +101,7 @@ def pylock(problem: Problem, *options: str) -> str:
     for option, lines in (
         ("constraints", problem.constraints),
         # Reading a package's metadata must not download gigabytes of torch to build it with.
-        ("build-constraints", ["torch<0"]),
+        ("build-constraints", ["torch<0", *problem.build_constraints]),
         ("overrides", problem.overrides),
         ("excludes", problem.excluded),
     ):
@@ -114,13 +115,14 @@ def pylock(problem: Problem, *options: str) -> str:
         return _run([*arguments, *options], Path(folder))
 
 
-def export(folder: Path, extras: Sequence[str]) -> str:
-    """A project's uv.lock as a requirements file, without its local packages."""
+def export(lock: Path, folder: Path, extras: Iterable[str], groups: Iterable[str]) -> str:
+    """What a uv.lock holds for the project in `folder`, less local packages, as requirements."""
     arguments = ["export", "--frozen", "--no-default-groups", "--no-emit-local", "--no-annotate"]
+    arguments += [*(f"--extra={each}" for each in extras), *(f"--group={each}" for each in groups)]
     try:
-        return _run([*arguments, *(f"--extra={extra}" for extra in extras)], folder)
+        return _run(arguments, folder)
     except Unsolved as error:
-        raise BadInput(f"{folder / 'uv.lock'}: {error.summary}") from None
+        raise BadInput(f"{lock}: {error.summary}") from None
 
 
 def _run(arguments: list[str], folder: Path) -> str:

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudaup.errors import BadInput
-from cudaup.project.files import conda, pyproject, requirements
+from cudaup.project.files import conda, dockerfile, locks, pyproject, requirements
 from cudaup.project.files.project import Origin, Project, Source
 
 __all__ = ["read"]
+
+_LOCKS = ("uv.lock", "poetry.lock")
 
 
 def read(setting: str) -> Project:
@@ -17,20 +19,22 @@ def read(setting: str) -> Project:
     path = Path(text)
     if not path.exists():
         raise BadInput(f"cuda_project: there is no {path}.")
-    file = _main_file(path) if path.is_dir() else path
+    file = _main_file(path, bool(extras)) if path.is_dir() else path
     name = file.name.lower()
-    if extras and name != "pyproject.toml":
+    if extras and name not in ("pyproject.toml", *_LOCKS):
         raise BadInput(f"cuda_project: only a pyproject.toml has extras, and this is {file}.")
-    if name == "uv.lock":
+    if name in _LOCKS:
         project = pyproject.read(file.with_name("pyproject.toml"), extras)
     elif name.startswith("pylock.") and name.endswith(".toml"):
-        project = pyproject.read_pylock(file)
+        project = locks.read_pylock(file)
     elif name.endswith(".toml"):
         project = pyproject.read(file, extras)
     elif name.endswith((".yml", ".yaml")):
         project = conda.read(file)
     elif name == "setup.py":
         project = Project(sources=(Source(str(file.parent), Origin(str(file)), editable=True),))
+    elif "dockerfile" in name.split("."):
+        project = dockerfile.read(file)
     elif name.endswith((".txt", ".in")):
         project = requirements.read(file)
     else:
@@ -45,11 +49,12 @@ def read(setting: str) -> Project:
     return replace(project, name=title[:64] or "project", file=str(file))
 
 
-def _main_file(folder: Path) -> Path:
+def _main_file(folder: Path, has_extras: bool) -> Path:
     """The file that says most. A pyproject.toml often holds only the settings of tools."""
     files = {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
-    if "pyproject.toml" in files and pyproject.lists_dependencies(files["pyproject.toml"]):
-        return files["pyproject.toml"]
+    table = files.get("pyproject.toml")
+    if table and (has_extras or pyproject.lists_dependencies(table)):
+        return table
     for name in ("environment.yml", "environment.yaml", "requirements.txt", "pylock.toml"):
         if name in files:
             return files[name]
@@ -57,7 +62,7 @@ def _main_file(folder: Path) -> Path:
     if len(others) > 1:
         names = ", ".join(path.name for path in others)
         raise BadInput(f"cuda_project: {folder} has {names}. Name one of them.")
-    for path in (*others, files.get("setup.py"), files.get("pyproject.toml")):
+    for path in (*others, files.get("setup.py"), table, files.get("dockerfile")):
         if path:
             return path
     raise BadInput(

@@ -1,6 +1,7 @@
 """conda's environment.yml, with its pip section."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -31,6 +32,8 @@ def read(path: Path) -> Project:
             continue
         for line in _items(_mapping(node)["pip"], path):
             project += requirements.parse(_text(line, path), path.parent)
+    if any(each.name == "ca-certificates" for each in project.conda):  # Nobody types that.
+        return replace(project, conda=tuple(replace(e, exported=True) for e in project.conda))
     return project
 
 
@@ -48,7 +51,7 @@ def _dependency(origin: Origin) -> Project:
     except InvalidMatchSpecError:
         name = None
     except InvalidSpecifier:
-        if not spec.build:
+        if not re.fullmatch(r"=*[\w.*]+", str(spec.version)):
             raise origin.error(f"cudaup cannot take the version in {origin.text!r}.") from None
         specifier = SpecifierSet()  # A library's own numbering, such as openssl=1.1.1k.
     if not name:

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -99,7 +100,7 @@ class CondaDependency:
     specifier: SpecifierSet
     origin: Origin
     exported: bool = False
-    """It names a build too, as all the lines of `conda env export` do."""
+    """Whether `conda env export` wrote it, for one platform and with all that others need."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ class Project:
     indexes: tuple[Index, ...] = ()
     conda: tuple[CondaDependency, ...] = ()
     channels: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """How it was read, where that is not plain."""
     pythons: tuple[tuple[SpecifierSet, Origin], ...] = ()
     prereleases: bool = False
 
@@ -155,6 +158,21 @@ class Project:
             locked=tuple(each for each in self.locked if each.name not in names),
             sources=tuple(each for each in self.sources if each.name not in names),
         )
+
+
+def applies(marker: Marker | str | None, python: str = "3.12", arch: str = "x86_64") -> bool:
+    """Whether an environment marker holds on a Linux host."""
+    environment = {
+        "implementation_name": "cpython",
+        "os_name": "posix",
+        "platform_machine": arch,
+        "platform_python_implementation": "CPython",
+        "platform_system": "Linux",
+        "python_full_version": f"{python}.99",
+        "python_version": python,
+        "sys_platform": "linux",
+    }
+    return not marker or Marker(str(marker)).evaluate(environment)
 
 
 def read_text(path: Path, named_by: Origin | None = None) -> str:

@@ -1,218 +1,237 @@
-"""pyproject.toml, with uv's tables and with uv.lock or pylock.toml."""
+"""pyproject.toml, with its extras and groups, the local packages that it names, and its lock."""
 
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
+from glob import glob
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
-from packaging.markers import Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from cudaup.catalog.files import parse_toml
-from cudaup.project import pylock, uv
-from cudaup.project.files import requirements
-from cudaup.project.files.project import Dependency, Origin, Project, Source, read_text
+from cudaup.project import snapshot
+from cudaup.project.files import locks, poetry, requirements
+from cudaup.project.files.project import Dependency, Origin, Project, Source, applies, read_text
+from cudaup.project.files.tables import PyProject, TomlFile, UvSource
 
-Model = TypeVar("Model", bound=BaseModel)
-
-
-class _Table(BaseModel):
-    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
+Value = TypeVar("Value")
 
 
-class _UvSource(_Table):
-    git: str | None = None
-    url: str | None = None
-    path: str | None = None
-    index: str | None = None
-    workspace: bool = False
-    rev: str | None = None
-    tag: str | None = None
-    branch: str | None = None
-    subdirectory: str | None = None
-    editable: bool = False
-    marker: str | None = None
-    extra: str | None = None
-
-
-class _UvIndex(_Table):
-    url: str
-    name: str = ""
-    explicit: bool = False
-    default: bool = False
-
-
-_Sources = Annotated[list[_UvSource], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
-
-
-class _Uv(_Table):
-    package: bool | None = None
-    sources: dict[str, _Sources] = {}
-    index: list[_UvIndex] = []
-    constraint_dependencies: list[str] = []
-    override_dependencies: list[str] = []
-
-
-class _Tool(_Table):
-    uv: _Uv = _Uv()
-
-
-class _Metadata(_Table):
-    name: str = ""
-    requires_python: str = ""
-    dependencies: list[str] | None = None
-    optional_dependencies: dict[str, list[str]] = {}
-    dynamic: list[str] = []
-
-
-class _PyProject(_Table):
-    project: _Metadata = _Metadata()
-    build_system: dict[str, object] | None = None
-    tool: _Tool = _Tool()
-
-
-class _File:
+class _Package:
     def __init__(self, path: Path) -> None:
-        self.path, self.text = path, read_text(path)
+        self.file, self.folder = TomlFile(path), path.parent
+        self.table = self.file.load(PyProject)
+        poetry.translate(self.file, self.table)
+        self.metadata, self.uv = self.table.project, self.table.tool.uv
+        self.name: str = canonicalize_name(self.metadata.name)
+        self.extras = _by_name(self.metadata.optional_dependencies)
+        self.groups = _by_name(self.table.dependency_groups)
 
-    def load(self, model: type[Model]) -> Model:
-        try:
-            return model.model_validate(parse_toml(self.text))
-        except ValidationError as error:
-            keys, message = error.errors()[0]["loc"], error.errors()[0]["msg"]
-            last = [key for key in keys if isinstance(key, str)][-1]
-            raise self.origin(last).error(f"{'.'.join(map(str, keys))}: {message}.") from None
-        except ValueError as error:
-            line = re.search(r"line (\d+)", str(error))
-            number = int(line[1]) if line else len(self.text.splitlines())
-            raise Origin(str(self.path), number).error(f"this is not TOML: {error}.") from None
+    @classmethod
+    def at(cls, folder: Path) -> "_Package | None":
+        path = snapshot.pyproject(folder)
+        return cls(path) if path else None
 
-    def origin(self, text: str) -> Origin:
-        """Where a string or key stands. A TOML parser keeps no positions."""
-        word = re.escape(text)
-        found = re.search(rf"(?m)[\"']{word}[\"']|^[ \t]*{word}\s*=", self.text)
-        line = self.text.count("\n", 0, found.start()) + 1 if found else 0
-        return Origin(str(self.path), line, text.strip())
+    @property
+    def is_listed(self) -> bool:
+        """Whether its dependencies can be told without building it."""
+        return bool(self.name) and "dependencies" not in self.metadata.dynamic
 
-    def parse(self, line: str, named_at: str | None = None) -> Project:
-        origin = replace(self.origin(named_at or line), text=line.strip())
-        return requirements.parse(origin, self.path.parent)
+    def members(self) -> Iterator["_Package"]:
+        """Those of the workspace that it is the root of."""
+        workspace = self.uv.workspace
+        if not workspace:
+            return
+        for pattern in workspace.members:
+            for name in sorted(glob(pattern, root_dir=self.folder)):
+                if not any(fnmatch(name, each) for each in workspace.exclude):
+                    yield from filter(
+                        None, [_Package.at(Path(os.path.abspath(self.folder / name)))]
+                    )
 
-    def parse_all(self, lines: list[str]) -> Project:
-        return sum(map(self.parse, lines), Project())
+    def root(self) -> "_Package":
+        """That of its workspace, or else itself."""
+        above = next(filter(None, map(_Package.at, self.folder.parents)), None)
+        is_member = above and any(each.folder == self.folder for each in above.members())
+        return above if above and is_member else self
 
 
 def lists_dependencies(path: Path) -> bool:
-    return _File(path).load(_PyProject).project.dependencies is not None
+    package = _Package(path)
+    return package.metadata.dependencies is not None or bool(package.uv.workspace)
 
 
-def read(path: Path, extras: tuple[str, ...]) -> Project:
-    file = _File(path)
-    table = file.load(_PyProject)
-    metadata, tool = table.project, table.tool.uv
-    if not metadata.name and table.build_system is None:
+def read(path: Path, chosen: tuple[str, ...]) -> Project:
+    """`chosen` are extras and dependency groups."""
+    package = _Package(path)
+    root = package.root()
+    if not (package.name or package.table.build_system or package.uv.workspace):
         raise Origin(str(path)).error("it has no [project] table, and so no dependencies.")
-    lines = list(metadata.dependencies or ())
-    for extra in extras:
-        if extra not in metadata.optional_dependencies:
-            known = ", ".join(metadata.optional_dependencies) or "none"
-            raise Origin(str(path)).error(f"it has no extra {extra!r}. Its extras: {known}.")
-        lines += metadata.optional_dependencies[extra]
-    project = Project(
-        name=metadata.name,
-        constraints=file.parse_all(tool.constraint_dependencies).dependencies,
-        overrides=file.parse_all(tool.override_dependencies).dependencies,
-        pythons=tuple(_pythons(file, metadata.requires_python)),
+    names: list[str] = [canonicalize_name(each) for each in chosen]
+    defaults = package.uv.default_groups
+    extras = [each for each in names if each in package.extras or not package.is_listed]
+    groups = [each for each in names if each not in extras]
+    groups += package.groups if defaults == "all" else map(canonicalize_name, defaults)
+
+    reader = _Reader(root, {*extras, *groups})
+    reader.project = Project(
+        name=package.metadata.name,
+        constraints=root.file.parse_all(root.uv.constraint_dependencies).dependencies,
+        overrides=root.file.parse_all(root.uv.override_dependencies).dependencies,
+        pythons=tuple(_chosen_python(package.folder, root.folder)),
     )
-    project += _with_sources(file, file.parse_all(lines), tool, extras)
-    for index in tool.index:
-        if not index.explicit:
-            option = "--index-url" if index.default else "--extra-index-url"
-            project += file.parse(f"{option} {index.url}", index.url)
-    is_package = table.build_system is not None if tool.package is None else tool.package
-    is_listed = bool(metadata.name) and "dependencies" not in metadata.dynamic
-    if is_package or not is_listed:
-        itself = Source(str(path.parent), Origin(str(path)), extras=extras, editable=True)
-        project += Project(sources=(replace(itself, is_listed=is_listed),))
-    return project + Project(locked=_locked(path.parent, extras))
+    if package.uv.workspace and package.metadata.dependencies is None:
+        for member in package.members():
+            reader.add(member, ())
+    if package.name or package.table.build_system:
+        is_built = (
+            bool(package.table.build_system) if package.uv.package is None else package.uv.package
+        )
+        reader.add(package, extras, install=is_built and path == snapshot.pyproject(package.folder))
+    for group in groups:
+        reader.add_group(package, group)
+    return locks.held(reader.project, package.folder, root.folder, extras, groups)
 
 
-def read_pylock(path: Path) -> Project:
-    file = _File(path)
-    project = Project()
-    for package in file.load(pylock.Lock).packages:
-        line = package.line + (f" ; {package.marker}" if package.marker else "")
-        project += file.parse(line + pylock.hash_options(package.hashes), package.name)
-    return project
+@dataclass
+class _Reader:
+    """Gathers the lines of a package, and of the local ones that it depends on."""
+
+    root: _Package
+    chosen: set[str]
+    """The extras and groups that were asked for, on which a source may depend."""
+    project: Project = field(default_factory=Project)
+    _seen: set[tuple[Path, str]] = field(default_factory=set)
+
+    def add(
+        self, package: _Package, extras: Iterable[str], install: bool = True, editable: bool = True
+    ) -> None:
+        extras = tuple(sorted(map(canonicalize_name, extras)))
+        origin = Origin(str(package.file.path))
+        source = Source(str(package.folder), origin, package.name or None, editable=editable)
+        if self._is_new(package, "dependencies"):
+            self.project += Project(pythons=tuple(_required_python(package)))
+            self._add_indexes(package)
+            if not package.is_listed:
+                self.project += Project(sources=(replace(source, extras=extras),))
+            elif install and package.uv.package is not False:
+                self.project += Project(sources=(replace(source, is_listed=True),))
+            self._add_lines(package, package.metadata.dependencies or ())
+        for extra in extras:
+            if self._is_new(package, f"extra {extra}"):
+                self._add_lines(package, package.extras.get(extra, ()))
+
+    def add_group(self, package: _Package, group: str) -> None:
+        if group not in package.groups:
+            known = ", ".join([*package.extras, *package.groups]) or "none"
+            raise Origin(str(package.file.path), package.file.origin(group).line).error(
+                f"it has no extra or dependency group {group!r}. It has: {known}."
+            )
+        if self._is_new(package, f"group {group}"):
+            for item in package.groups[group]:
+                if isinstance(item, str):
+                    self._add_lines(package, [item])
+                else:
+                    self.add_group(package, canonicalize_name(item.include_group))
+
+    def _is_new(self, package: _Package, part: str) -> bool:
+        is_new = (package.folder, part) not in self._seen
+        self._seen.add((package.folder, part))
+        return is_new
+
+    def _add_indexes(self, package: _Package) -> None:
+        for owner in (package, self.root):
+            if self._is_new(owner, "indexes"):
+                for index in filter(lambda each: not each.explicit, owner.uv.index):
+                    option = "--index-url" if index.default else "--extra-index-url"
+                    self.project += owner.file.parse(f"{option} {index.url}", index.url)
+
+    def _add_lines(self, package: _Package, lines: Iterable[str]) -> None:
+        for parsed in map(package.file.parse, lines):
+            self.project += replace(parsed, dependencies=())
+            for line in parsed.dependencies:
+                self._add_line(package, line)
+
+    def _add_line(self, package: _Package, line: Dependency) -> None:
+        """From where [tool.uv.sources] says that it comes."""
+        wanted = line.requirement
+        owner, source = self._source(package, line.name)
+        if line.name == package.name:  # One extra may include another.
+            self.add(package, wanted.extras)
+        elif source is None:
+            self.project += Project(dependencies=(line,))
+        elif source.index:
+            self.project += Project(dependencies=(line,)) + self._page(
+                owner, line.name, source.index
+            )
+        elif source.workspace:
+            if applies(wanted.marker):
+                self.add(self._member(line), wanted.extras)
+        else:
+            [found] = owner.file.parse(_location(owner, line.name, source), line.name).sources
+            other = _Package.at(Path(found.location)) if found.is_local else None
+            if other and other.is_listed and not wanted.marker:
+                self.add(other, wanted.extras, editable=source.editable)
+            elif self._is_new(self.root, f"source {line.name} {sorted(wanted.extras)}"):
+                found = replace(found, name=line.name, extras=tuple(sorted(wanted.extras)))
+                marker = str(wanted.marker) if wanted.marker else None
+                self.project += Project(sources=(replace(found, marker=marker),))
+
+    def _source(self, package: _Package, name: str) -> tuple[_Package, UvSource | None]:
+        """The one that applies on Linux, and the package that gives it."""
+        owner = package if name in _by_name(package.uv.sources) else self.root
+        for source in _by_name(owner.uv.sources).get(name, ()):
+            needs = canonicalize_name(source.extra or source.group or "")
+            marker = requirements.marker(source.marker, owner.file.origin(source.marker or name))
+            if (not needs or needs in self.chosen) and applies(marker):
+                return owner, source
+        return owner, None
+
+    def _page(self, owner: _Package, name: str, index: str) -> Project:
+        """The package's own page of an index, so that nothing else is taken from there."""
+        for each in (*owner.uv.index, *self.root.uv.index):
+            if each.name == index:
+                return owner.file.parse(f"--find-links {each.url.rstrip('/')}/{name}/", name)
+        raise owner.file.origin(name).error(f"no [[tool.uv.index]] is named {index!r}.")
+
+    def _member(self, line: Dependency) -> _Package:
+        for member in (self.root, *self.root.members()):
+            if member.name == line.name:
+                return member
+        raise line.origin.error(f"the workspace has no member {line.name}.")
 
 
-def _pythons(file: _File, required: str) -> Iterator[tuple[SpecifierSet, Origin]]:
-    origin = file.origin(required)
+def _location(owner: _Package, name: str, source: UvSource) -> str:
+    if source.path:
+        path = owner.folder / source.path
+        return f"--editable {path}" if source.editable else str(path)
+    if source.git:
+        revision = source.rev or source.tag or source.branch
+        return requirements.git_url(source.git, revision, source.subdirectory)
+    if not re.match(r"https?://", source.url or ""):
+        raise owner.file.origin(name).error(f"the source of {name} has no git, url, path or index.")
+    return str(source.url) + (f"#subdirectory={source.subdirectory}" if source.subdirectory else "")
+
+
+def _required_python(package: _Package) -> Iterator[tuple[SpecifierSet, Origin]]:
+    required = package.metadata.requires_python
+    origin = package.file.origin(required)
     try:
         if required:
             yield SpecifierSet(required), origin
     except InvalidSpecifier:
         raise origin.error(f"{required!r} is not a range of Python versions.") from None
-    chosen = file.path.with_name(".python-version")
-    if chosen.is_file() and (found := re.match(r"\s*(3\.\d+)", read_text(chosen))):
-        yield SpecifierSet(f"=={found[1]}.*"), Origin(str(chosen), 1, found[1])
 
 
-def _with_sources(file: _File, project: Project, tool: _Uv, extras: tuple[str, ...]) -> Project:
-    """Apply [tool.uv.sources], which says where some of the dependencies come from."""
-    for key, sources in tool.sources.items():
-        name = canonicalize_name(key)
-        source = next((each for each in sources if _applies(file, each, extras)), None)
-        if source is None or not (lines := project.lines_of(name)):
-            continue
-        if source.index:
-            url = next((each.url for each in tool.index if each.name == source.index), None)
-            if url is None:
-                raise file.origin(key).error(f"no [[tool.uv.index]] is named {source.index!r}.")
-            # The package's own page of an index, so that nothing else is taken from there.
-            project += file.parse(f"--find-links {url.rstrip('/')}/{name}/", key)
-            continue
-        [found] = file.parse(_location(file, key, source), key).sources
-        wanted = lines[0].requirement
-        marker = str(wanted.marker) if wanted.marker else None
-        found = replace(found, name=name, extras=tuple(sorted(wanted.extras)), marker=marker)
-        project = project.without(name) + Project(sources=(found,))
-    return project
+def _chosen_python(*folders: Path) -> Iterator[tuple[SpecifierSet, Origin]]:
+    for path in (folder / ".python-version" for folder in folders):
+        if path.is_file() and (found := re.match(r"\s*(3\.\d+)", read_text(path))):
+            yield SpecifierSet(f"=={found[1]}.*"), Origin(str(path), 1, found[1])
+            return
 
 
-def _applies(file: _File, source: _UvSource, extras: tuple[str, ...]) -> bool:
-    if source.extra and source.extra not in extras:
-        return False
-    linux = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
-    try:
-        return not source.marker or Marker(source.marker).evaluate(linux)
-    except ValueError:
-        origin = file.origin(source.marker or "")
-        raise origin.error(f"{source.marker!r} is not an environment marker.") from None
-
-
-def _location(file: _File, name: str, source: _UvSource) -> str:
-    if source.path:
-        path = file.path.parent / source.path
-        return f"--editable {path}" if source.editable else str(path)
-    if not (source.git or source.url):
-        raise file.origin(name).error(
-            f"cudaup does not read uv's workspaces. Give {name} as {{ path = ... }}."
-        )
-    revision = source.rev or source.tag or source.branch
-    url = source.url or f"git+{str(source.git).removeprefix('git+')}"
-    url += f"@{revision}" if revision else ""
-    return url + (f"#subdirectory={source.subdirectory}" if source.subdirectory else "")
-
-
-def _locked(folder: Path, extras: tuple[str, ...]) -> tuple[Dependency, ...]:
-    """The versions and hashes in the lock beside a pyproject.toml, if there is one."""
-    if (lock := folder / "uv.lock").is_file():
-        lines = requirements.lines(uv.export(folder, extras), str(lock))
-        parsed = (requirements.parse(replace(line, line=0), folder) for line in lines)
-        return sum(parsed, Project()).dependencies
-    lock = folder / "pylock.toml"
-    return read_pylock(lock).dependencies if lock.is_file() else ()
+def _by_name(table: dict[str, Value]) -> dict[str, Value]:
+    return {canonicalize_name(key): value for key, value in table.items()}

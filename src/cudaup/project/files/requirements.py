@@ -8,14 +8,22 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
-from packaging.markers import InvalidMarker, Marker
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from cudaup.project.files.project import Dependency, Index, Origin, Project, Source, read_text
-from cudaup.project.snapshot import ARCHIVES
+from cudaup.project.files.project import (
+    Dependency,
+    Index,
+    Origin,
+    Project,
+    Source,
+    applies,
+    read_text,
+)
+from cudaup.project.snapshot import ARCHIVES, pyproject
 
-_LONG = {
+LONG = {
     "-r": "--requirement",
     "-c": "--constraint",
     "-e": "--editable",
@@ -73,13 +81,14 @@ def parse(origin: Origin, folder: Path, including: tuple[Path, ...] = ()) -> Pro
         requirement = Requirement(text)
     except InvalidRequirement as error:
         raise origin.error(f"{text[:100]!r} is not a requirement. {_why(text, error)}") from None
+    condition = marker(requirement.marker, origin)
     if not requirement.url:
         return Project(dependencies=(Dependency(requirement, origin, hashes),))
     source = replace(
         _source(requirement.url, origin, folder),
         name=canonicalize_name(requirement.name),
         extras=tuple(sorted(requirement.extras)),
-        marker=str(requirement.marker) if requirement.marker else None,
+        marker=condition,
     )
     return Project(sources=(source,))
 
@@ -87,6 +96,21 @@ def parse(origin: Origin, folder: Path, including: tuple[Path, ...] = ()) -> Pro
 def split_extras(text: str) -> tuple[str, tuple[str, ...]]:
     found = re.fullmatch(r"(.+)\[([\w\s,.-]*)\]", text)
     return (found[1], tuple(found[2].replace(",", " ").split())) if found else (text, ())
+
+
+def marker(text: Marker | str | None, origin: Origin) -> str | None:
+    """An environment marker in its usual spelling, if it can be evaluated."""
+    try:
+        applies(text)
+    except (ValueError, KeyError):
+        raise origin.error(f"{str(text).strip()!r} is not an environment marker.") from None
+    return str(Marker(str(text))) if text else None
+
+
+def git_url(repository: str, revision: str | None, subdirectory: str | None) -> str:
+    repository = re.sub(r"^(\w+@[\w.-]+):", r"ssh://\1/", repository)  # As scp writes it.
+    url = f"git+{repository.removeprefix('git+')}" + (f"@{revision}" if revision else "")
+    return url + (f"#subdirectory={subdirectory}" if subdirectory else "")
 
 
 def _why(text: str, error: InvalidRequirement) -> str:
@@ -105,12 +129,12 @@ def _hash(option: str, origin: Origin) -> str:
 def _option(text: str, origin: Origin, folder: Path, including: tuple[Path, ...]) -> Project:
     found = re.fullmatch(r"(--[\w-]*|-.?)[ =]*(.*)", text)
     assert found
-    option, value = _LONG.get(found[1].lower(), found[1].lower()), found[2]
+    option, value = LONG.get(found[1].lower(), found[1].lower()), found[2]
     if option in _IGNORED:
         return Project()
     if option == "--pre":
         return Project(prereleases=True)
-    if option not in (*_LONG.values(), "--extra-index-url"):
+    if option not in (*LONG.values(), "--extra-index-url"):
         raise origin.error(f"cudaup does not take the option {option}.")
     if not value:
         raise origin.error(f"{option} needs a value.")
@@ -120,9 +144,7 @@ def _option(text: str, origin: Origin, folder: Path, including: tuple[Path, ...]
         named = re.match(r"[\w.\[\], -]+@", value)
         line = replace(origin, text=value if named or _is_location(value) else f"./{value}")
         sources = parse(line, folder).sources
-        return Project(
-            sources=tuple(replace(s, origin=origin, editable=s.is_local) for s in sources)
-        )
+        return Project(sources=tuple(replace(s, origin=origin, editable=True) for s in sources))
     if option in ("--requirement", "--constraint"):
         included = read(folder / value.replace("\\", "/"), including, origin)
         if option == "--requirement":
@@ -145,10 +167,7 @@ def _is_location(text: str) -> bool:
 
 def _source(text: str, origin: Origin, folder: Path) -> Source:
     text, *markers = re.split(r" ;|; " if _URL.match(text) else ";", text, maxsplit=1)
-    try:
-        marker = str(Marker(markers[0].strip())) if markers else None
-    except InvalidMarker:
-        raise origin.error(f"{markers[0].strip()!r} is not an environment marker.") from None
+    condition = marker("".join(markers).strip(), origin)
     location, extras = split_extras(text.strip())
     name = None
     if _URL.match(location):
@@ -158,14 +177,14 @@ def _source(text: str, origin: Origin, folder: Path) -> Source:
             name = canonicalize_name(egg[0])
         if not location.lower().startswith("file:"):
             location += f"#{urlencode(fields, safe='/')}" if fields else ""
-            return Source(location, origin, name, extras, marker)
+            return Source(location, origin, name, extras, condition)
         location = unquote(urlsplit(location).path)
     path = Path(os.path.abspath(folder / location.replace("\\", "/")))
     if not os.path.exists(path):
         raise origin.error(f"there is no {path}.")
-    if path.is_dir() and not any((path / f).exists() for f in ("pyproject.toml", "setup.py")):
+    if path.is_dir() and not (pyproject(path) or (path / "setup.py").exists()):
         raise origin.error(
             f"{path} has no pyproject.toml or setup.py. "
             "If it is a submodule, run `git submodule update --init --recursive`."
         )
-    return Source(str(path), origin, name, extras, marker)
+    return Source(str(path), origin, name, extras, condition)
