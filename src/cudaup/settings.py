@@ -130,6 +130,21 @@ _TABLE = (
         loosest="auto",
     ),
     Setting(
+        "cuda_update",
+        types.Boolean(),
+        "Take the newest release of the driver's branch.",
+        loosest="false",
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
+        "cuda_adopt",
+        types.Boolean(),
+        "Allow replacing a runfile's or a held driver.",
+        loosest="true",
+        locked=False,
+        not_for=("resolve",),
+    ),
+    Setting(
         "cuda_source",
         types.Choice("SOURCE", "auto", "nvidia", "archive", "conda", "wheels"),
         "auto, nvidia, archive, conda or wheels.",

@@ -22,6 +22,7 @@ GPUS = {
     "2330": "9.0 NVIDIA H100 80GB HBM3",
     "2335": "9.0 NVIDIA H200",
     "2901": "10.0 NVIDIA B200",
+    "2941": "10.0 NVIDIA GB200",
     "2b85": "12.0 NVIDIA GeForce RTX 5090",
 }
 
@@ -31,6 +32,8 @@ class Hardware:
     gpus: tuple[str, ...] = ("1eb8",)
     """PCI device ids."""
     nvswitch: bool = False
+    connectx: str | None = None
+    """A ConnectX: "bridge" to the switches of a B200 board, or "card" for the network alone."""
     kind: str = "machine"
     """Or "container", or "wsl"."""
     secure_boot: bool = False
@@ -73,6 +76,9 @@ def dress(root, hardware, kernel_gcc):
         bus.append(f"{at} 1414 008e 030200" if wsl else f"{at} 10de {gpu} {pci_class}")
     if hardware.nvswitch:
         bus += [f"0000:80:{slot:02x}.0 10de 1af1 068000" for slot in range(6)]
+    if hardware.connectx:
+        bus.append("0000:81:00.0 15b3 1021 020700")
+        write(lab / "vpd", "SMDL=SW_MNG" if hardware.connectx == "bridge" else "ConnectX-7")
     write(lab / "pci", "\n".join(bus) + "\n")
 
     if hardware.gpu_answers:

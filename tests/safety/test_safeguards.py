@@ -111,7 +111,7 @@ class Pretended(Session):
         self.host, self.drivers, self.rebooted = facts.parse(answer, CATALOG), [OLD], False
         self.transport = type("Transport", (), {"name": name, "run": self._reboot})()
 
-    def gather(self, *, deleting=False):
+    def gather(self, **_):
         return self.host
 
     def execute(self, plan, steps, pending=None):

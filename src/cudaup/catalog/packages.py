@@ -68,8 +68,16 @@ class FabricPackages(_Row):
 
 @dataclass(frozen=True)
 class Fabric:
+    nvlink5_gpus: tuple[str, ...]
     nvlink5: tuple[str, ...]
     distro: tuple[FabricPackages, ...]
+    deb: tuple[FabricPackages, ...]
+    rpm: tuple[FabricPackages, ...]
+
+
+@dataclass(frozen=True)
+class Imex:
+    gpus: tuple[str, ...]
     deb: tuple[FabricPackages, ...]
     rpm: tuple[FabricPackages, ...]
 
@@ -102,6 +110,7 @@ class Packages:
     headers: dict[Literal["apt", "dnf", "yum", "zypper"], tuple[tuple[Regex, str], ...]]
     driver: dict[str, dict[DriverKind, tuple[DriverPackages, ...]]]
     fabric: Fabric
+    imex: Imex
     toolkit: tuple[ToolkitPackages, ...]
     cudnn: tuple[CudnnPackages, ...]
 
@@ -128,6 +137,10 @@ class Packages:
         """Find Fabric Manager's packages. The source is "distro", or NVIDIA's "deb" or "rpm"."""
         rows = {"distro": self.fabric.distro, "deb": self.fabric.deb, "rpm": self.fabric.rpm}
         return _row_for(rows[source], branch, f"fabric.{source}")
+
+    def of_imex(self, source: str, branch: int) -> FabricPackages:
+        rows = self.imex.deb if source == "deb" else self.imex.rpm
+        return _row_for(rows, branch, f"imex.{source}")
 
     def of_toolkit(self, major: int) -> ToolkitPackages:
         return _row_for(self.toolkit, major, "toolkit")

@@ -7,25 +7,39 @@ from pathlib import Path
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
 from cudaup.facts import state
+from cudaup.facts.health import Fault, advisories, end_of_life, faults, kernels_without_module
 from cudaup.facts.parse import parse
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed
 from cudaup.model.layout import SYSTEM_PREFIX
 from cudaup.remote import source
 
-__all__ = ["installed", "local", "parse", "script"]
+__all__ = [
+    "Fault",
+    "advisories",
+    "end_of_life",
+    "faults",
+    "installed",
+    "kernels_without_module",
+    "local",
+    "parse",
+    "script",
+]
 
 
-def script(prefix: str | None = None, *, deleting: bool = False) -> str:
+def script(prefix: str | None = None, *, deleting: bool = False, updates: bool = False) -> str:
     """The text to feed to the host's `sh`; `parse` reads what it prints.
 
     With `deleting` it also looks for the jobs and venvs that use each build, which takes longer.
+    With `updates` it also asks the host's own package source for a newer driver.
     """
     path = prefix or SYSTEM_PREFIX
     word = '"${HOME%/}"' + shlex.quote(path[1:]) if path.startswith("~") else shlex.quote(path)
     variables = f"prefix={word} deleting={'yes' if deleting else ''}"
+    variables += f" updates={'yes' if updates else ''}"
     store_py = f"store_py={shlex.quote(source('py/store.py'))}"
-    return "\n".join([variables, store_py, source("sh/python.sh"), source("sh/facts.sh")])
+    parts = ("python", "driver_parts", "driver_facts", "facts")
+    return "\n".join([variables, store_py, *(source(f"sh/{part}.sh") for part in parts)])
 
 
 def local(catalog: Catalog, prefix: str | None = None) -> Host:

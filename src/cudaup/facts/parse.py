@@ -9,12 +9,12 @@ from packaging.version import Version
 
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
-from cudaup.facts import state
+from cudaup.facts import driver, health, state
 from cudaup.facts.lines import NAME, NUMBER, PATH, Facts
 from cudaup.facts.migration import migrated
 from cudaup.model.host import Disk, Host, Kernel, Package
 from cudaup.model.layout import SYSTEM_PREFIX, Layout
-from cudaup.model.machine import Detected, Driver, Machine, Module, Os
+from cudaup.model.machine import Detected, Machine, Os
 from cudaup.model.record import Record
 
 END = "end of facts"
@@ -39,8 +39,12 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
     latest = generations[-1].number if generations else 0
     pending = [each for each in state.generations(facts, "pending", layout) if each.number > latest]
     sizes = {name: int(kb) << 10 for kb, name in facts.pairs("size", rf"([0-9]{{1,15}}) ({NAME})")}
+    machine, driver_state = _machine(facts, catalog, layout.prefix, packages), driver.state(facts)
+    if present := driver.installed(facts, machine.kind, packages, driver_state):
+        present, driver_state = driver.with_offers(facts, present, driver_state)
+    nvlink5 = _has_nvlink5(facts, machine, record, catalog)
     host = Host(
-        machine=_machine(facts, catalog, layout.prefix, packages, kernels),
+        machine=replace(machine, driver=present, nvswitch=machine.nvswitch or nvlink5),
         layout=layout,
         root=facts.lines["uid"] == ["0"],
         writable="writable" in facts,
@@ -54,10 +58,11 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
         packages=packages,
         programs=frozenset(facts.lines["program"]),
         desktop="desktop" in facts,
-        nvlink5="nvlink5" in facts,
+        nvlink5=nvlink5,
         holders=frozenset(holder for _, _, holder in _pci(facts, "030[02]")),
         loaded=facts.one("loaded", f"({NUMBER})"),
         driver_load=facts.one("activation", "(pending|tried)"),
+        driver_state=driver_state,
         cuda_home_line=facts.one("environment", "(.*)"),
         startup_files=frozenset(facts.lines["startup"]),
         zprofile_lines=tuple(facts.lines["zprofile"]),
@@ -79,7 +84,7 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
     )
     whole = tuple(each for each in host.machine.pythons if not host.damage(each.path))
     host = replace(host, machine=replace(host.machine, pythons=whole))
-    return migrated(host, facts, catalog)
+    return migrated(health.judged(host), facts, catalog)
 
 
 def _layout(facts: Facts, record: Record, prefix_given: bool) -> Layout:
@@ -100,11 +105,7 @@ def _layout(facts: Facts, record: Record, prefix_given: bool) -> Layout:
 
 
 def _machine(
-    facts: Facts,
-    catalog: Catalog,
-    prefix: str,
-    packages: Mapping[str, Package],
-    kernels: tuple[Kernel, ...],
+    facts: Facts, catalog: Catalog, prefix: str, packages: Mapping[str, Package]
 ) -> Machine:
     running = facts.one("running", f"({NAME})") or ""
     kind: Any = next(
@@ -133,9 +134,8 @@ def _machine(
         glibc=Version(glibc) if glibc else None,
         kind=kind,
         gpus=tuple(catalog.gpu_by_id(device) for device in ids),
-        nvswitch=bool(_pci(facts, "0680")) or "nvlink5" in facts,
+        nvswitch=bool(_pci(facts, "0680")),
         vgpu=any(catalog.instances.is_slice(device, subsystem) for device, subsystem, _ in devices),
-        driver=_driver(facts, kind, packages, kernels),
         toolkits=tuple(
             Detected(*found) for found in facts.pairs("toolkit", f"({NUMBER}) ({PATH})")
         ),
@@ -152,6 +152,14 @@ def _machine(
         secure_boot="secure-boot" in facts,
         dkms_key_enrolled="enrolled" in facts,
     )
+
+
+def _has_nvlink5(facts: Facts, machine: Machine, record: Record, catalog: Catalog) -> bool:
+    """Without root it is inferred, until a step finds that the ConnectX is only a network card."""
+    models = catalog.packages.fabric.nvlink5_gpus
+    several = sum(gpu.name in models for gpu in machine.gpus) > 1
+    likely = several and "connectx-unreadable" in facts and not record.entries("nvswitch")
+    return "nvlink5" in facts or likely
 
 
 def _os(facts: Facts) -> Os:
@@ -172,8 +180,14 @@ def _pci(facts: Facts, device_class: str) -> list[tuple[str, ...]]:
 
 
 def _kernels(facts: Facts) -> tuple[Kernel, ...]:
+    modules = facts.pairs("module", rf"({NAME}) ({NAME})")
+
+    def modules_of(release: str, has_any: str) -> tuple[str, ...]:
+        found = tuple(version for kernel, version in modules if kernel == release)
+        return found or (("unknown",) if has_any == "yes" else ())
+
     installed = {
-        release: Kernel(release, headers == "yes", module == "yes", compiler or None)
+        release: Kernel(release, headers == "yes", modules_of(release, module), compiler or None)
         for release, headers, module, compiler in facts.all(
             "kernel", rf"({NAME}) (yes|no) (yes|no) ?(gcc-[0-9]+)?"
         )
@@ -181,61 +195,14 @@ def _kernels(facts: Facts) -> tuple[Kernel, ...]:
     running = facts.one("running", f"({NAME})") or ""
     saved = [name for name in installed if name in " ".join(facts.lines["saved-entry"])]
     newest = max(saved or installed, key=_in_version_order, default=running)
-    return tuple(installed.get(name, Kernel(name)) for name in dict.fromkeys([running, newest]))
+    names = dict.fromkeys([running, newest])
+    return tuple(installed.get(name, Kernel(name, bootable=False)) for name in names)
 
 
 def _in_version_order(release: str) -> list[list[int]]:
     """By each run of numbers in turn: 553.el8_10 is older than 553.8.1.el8_10."""
     runs = re.findall(r"[0-9][0-9.-]*", release)
     return [[int(number) for number in re.findall(r"[0-9]{1,9}", run)] for run in runs]
-
-
-def _driver(
-    facts: Facts, kind: str, packages: Mapping[str, Package], kernels: tuple[Kernel, ...]
-) -> Driver | None:
-    loaded = facts.one("loaded", f"({NUMBER})") or facts.one("nvrm", rf"NVRM.*?  ({NUMBER})  .*")
-    if kind not in ("machine", "jetson"):
-        version = facts.one("smi", f".*, ({NUMBER})") or loaded
-        return Driver(version, _module(facts, {}), "outside") if version else None
-
-    library = facts.one("library", r"(?!.*/compat).*/libcuda\.so\.([0-9]{3}\.[0-9]+(?:\.[0-9]+)?)")
-    if not (version := library or loaded):
-        return None
-    own = {name: package for name, package in packages.items() if version in package.version}
-    makers = [package.maker.lower() for package in own.values()]
-    # NVIDIA's Ubuntu packages derive from Canonical's and may keep their maintainer. Canonical's
-    # updates have the release in their revision: 0ubuntu0.24.04.1.
-    rebuilt = "nvidia-ubuntu" in facts and all(p.version.endswith("ubuntu1") for p in own.values())
-    origin: Any = next(
-        origin
-        for origin, applies in (
-            ("dgx", "dgx" in facts),
-            ("vgpu", "gridd" in facts),
-            ("runfile", "runfile" in facts),
-            ("nvidia", any(re.search(r"^nvidia|@nvidia\.com", maker) for maker in makers)),
-            ("nvidia", bool(own) and rebuilt),
-            ("distro", bool(own)),
-            ("unknown", True),
-        )
-        if applies
-    )
-    has_module = loaded == version or any(kernel.has_module for kernel in kernels)
-    whole = library and has_module and all(package.configured for package in own.values())
-    return Driver(
-        version,
-        _module(facts, own),
-        origin,
-        complete=not own or (bool(whole) and "driver" not in facts.lines["unfinished"]),
-        busy="busy" in facts,
-    )
-
-
-def _module(facts: Facts, driver_packages: Mapping[str, Package]) -> Module | None:
-    """What the packages hold, else what is loaded."""
-    names = [name for name in driver_packages if re.search(r"dkms|kmod|kernel|\bopen\b|-G0", name)]
-    if evidence := " ".join(names or facts.lines["nvrm"][:1]):
-        return "open" if re.search(r"(?i)\bopen\b", evidence) else "proprietary"
-    return None
 
 
 def _cudnns(facts: Facts, prefix: str, packages: Mapping[str, Package]) -> tuple[Detected, ...]:

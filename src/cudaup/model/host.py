@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from cudaup.model.driver import DriverState
 from cudaup.model.generation import Generation
 from cudaup.model.installed import Installed, InstalledDriver
 from cudaup.model.layout import Layout
@@ -15,9 +16,15 @@ from cudaup.model.record import Record
 class Kernel:
     release: str
     has_headers: bool = False
-    has_module: bool = False
+    modules: tuple[str, ...] = ()
+    """The releases of the nvidia modules that it could load: "unknown" if one does not say."""
     compiler: str | None = None
     """The package of the compiler that built it, where its configuration names one."""
+    bootable: bool = True
+    """False for a running kernel whose image is not on the disk."""
+
+    def has(self, release: str) -> bool:
+        return release in self.modules or "unknown" in self.modules
 
 
 @dataclass(frozen=True)
@@ -98,7 +105,8 @@ class Host:
     loaded: str | None = None
     """The version of the NVIDIA module in the running kernel."""
     driver_load: str | None = None
-    """After a driver change in this boot: "pending", or "tried" once loading was attempted."""
+    """After a driver change in this boot: "pending", or "tried" if it could not be loaded."""
+    driver_state: DriverState = field(default_factory=DriverState)
     cuda_home_line: str | None = None
     """The CUDA_HOME line of /etc/environment."""
     startup_files: frozenset[str] = frozenset()
@@ -144,8 +152,11 @@ class Host:
     def driver(self) -> InstalledDriver | None:
         """The driver that is there now, where it is this prefix's business."""
         driver = self.machine.driver
-        ours = driver and self.layout.system_wide and driver.origin != "outside"
-        return InstalledDriver(driver.version, driver.module) if driver and ours else None
+        if not (driver and self.layout.system_wide) or driver.origin == "outside":
+            return None
+        if driver.origin == "runfile":  # Its kind of module shows only while that is loaded.
+            return InstalledDriver(driver.version, runfile=True)
+        return InstalledDriver(driver.version, driver.module)
 
     @property
     def busy(self) -> bool:

@@ -17,14 +17,19 @@ TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX", "julia":
 class InstalledDriver:
     version: str
     module: Module | None = None
+    runfile: bool = False
 
     @property
     def key(self) -> str:
-        """The name that its packages are saved under."""
-        return f"{self.version}-{self.module}" if self.module else self.version
+        """The name that it is saved under."""
+        return "-".join([self.version, *self._kind])
+
+    @property
+    def _kind(self) -> list[str]:
+        return [*([self.module] if self.module else []), *(["runfile"] if self.runfile else [])]
 
     def __str__(self) -> str:
-        return f"{self.version} ({self.module})" if self.module else self.version
+        return f"{self.version} ({', '.join(self._kind)})" if self._kind else self.version
 
 
 @dataclass(frozen=True)

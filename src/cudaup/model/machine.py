@@ -40,9 +40,19 @@ class Driver:
     origin: Literal["distro", "nvidia", "runfile", "vgpu", "dgx", "outside", "unknown"] = "unknown"
     """Who installed it. "outside" is Windows under WSL, or a container's host."""
     complete: bool = True
-    """False where its packages are half installed or no kernel has its module."""
+    """False where only installing it anew would repair it."""
     busy: bool = False
     """Whether jobs are running on it."""
+    damaged: bool = False
+    """Whether installing its own packages again would repair it."""
+    repair_to: str | None = None
+    """The newest release, where its parts are of several."""
+    held: tuple[str, ...] = ()
+    """Its packages that someone other than cudaup keeps from changing."""
+    meta_packages: tuple[str, ...] = ()
+    """Those such as `cuda` that depend on it."""
+    update: str | None = None
+    """A newer release of its branch that its source has, if that was asked."""
 
     @property
     def branch(self) -> int:

@@ -73,6 +73,8 @@ class Request:
     prefix: str | None = None
     """Absolute, or starting with "~/" for the home folder on the host."""
     gpu: Gpu | None = None
+    update: bool = False
+    adopt: bool = False
     reboot: bool = False
     reboot_timeout: int = 1200
     """Seconds. Large servers take a quarter of an hour to test their memory."""

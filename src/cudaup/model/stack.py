@@ -38,6 +38,8 @@ class DriverChoice:
     source: Literal["nvidia", "distro"] | None = None
     signed: bool = False
     """Take the distro's prebuilt, signed modules in place of DKMS."""
+    in_place: bool = False
+    """Repair or update the packages that the machine has, whatever the catalog would name."""
 
 
 @dataclass(frozen=True)

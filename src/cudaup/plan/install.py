@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
-from cudaup import project
+from cudaup import facts, project
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.model.host import Host
@@ -47,7 +47,6 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
     damaged = [part for part in others if integrity.of_part(host, part)]
     after, repairs = repair.rebuild(context, after, damaged)
     staged = [each.name for each in after.environments_not_in(before)]
-    loads_driver = context.stack.driver.action == "install" or host.driver_load == "pending"
     steps = [
         *(locked.enforce(context, step) for step in driver.steps(context)),
         *repair.reinstall_packages(context),
@@ -56,7 +55,7 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
         *environment.python_for_verification(context, after.environments),
         *environment.hook_updates(host, after.environments),
         *components.attach(context, after),
-        *(components.restart(before) if loads_driver else []),
+        *(components.restart(before) if driver.reloads(context) else []),
         *activation.steps(host, after, staged),
     ]
     pending = still_to_do(steps, host)
@@ -71,7 +70,8 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
         stack=_with_warnings(context),
         manager=manager_name(host, catalog),
         to_verify=tuple(dict.fromkeys([*named_now, *staged])),
-        faults=integrity.faults(host),
+        faults=(*_driver_faults(host), *integrity.faults(host)),
+        advisories=_advisories(context),
         kept=tuple(f"{label(part)}: {part}" for part in others if part not in damaged),
         reboot=driver.needs_reboot(context),
         drift=locked.drift(context, pending),
@@ -168,6 +168,28 @@ def _default_toolkit(context: PlanContext, asked: Request, parts: list[Part]) ->
         or not (context.stack.frameworks or context.stack.packages)
     )
     return toolkits[0] if moves else before.default_toolkit
+
+
+def _driver_faults(host: Host) -> list[str]:
+    """Those that this plan does not repair come with what would."""
+    return [
+        each.text if each.repair and host.layout.system_wide else f"{each.text}. {each.fix}"
+        for each in facts.faults(host)
+    ]
+
+
+def _advisories(context: PlanContext) -> tuple[str, ...]:
+    host, choice = context.host, context.stack.driver
+    if context.request.update and host.driver_state.offers == ():
+        reason = Reason(
+            "update-unknown",
+            "No package source of this host answered with the driver's releases, so its update is "
+            "not known. Fix the source, or name a release with cuda_driver.",
+        )
+        raise Conflict(reason)
+    if choice.action == "keep":
+        return facts.advisories(host, context.catalog)
+    return ()
 
 
 def _with_warnings(context: PlanContext) -> Stack:

@@ -61,7 +61,7 @@ def _everything(host: Host, manager: str | None) -> Plan:
     steps.append(Step("restore", name, tuple(restore)))
     kept = builds.kept
     if replaced_own:
-        kept += ("the driver, since it took the place of this host's own",)
+        kept += ("the driver, since this host came with one",)
     return Plan(
         host.layout,
         still_to_do(steps, host),

@@ -13,7 +13,8 @@ PREFLIGHT = "preflight"
 """The id under which the host reports the preflight, as if it were a step."""
 
 _COMMON = (
-    *("run", "python", "history", "files", "store", "archive", "packages", "driver", "components"),
+    *("run", "python", "history", "files", "store", "archive", "packages", "components"),
+    *("driver_parts", "driver", "modules", "runfile"),
 )
 _MANAGERS = {
     None: (),

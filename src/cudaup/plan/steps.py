@@ -70,7 +70,9 @@ class Plan:
     to_verify: tuple[str, ...] = ()
     """The environments that the plan names or builds."""
     faults: tuple[str, ...] = ()
-    """What is damaged in the parts that are installed."""
+    """What is wrong with the driver and the parts that are installed."""
+    advisories: tuple[str, ...] = ()
+    """That the driver has an update, or has reached its end of life."""
     kept: tuple[str, ...] = ()
     reboot: bool = False
     """Whether a reboot is known to be needed."""

@@ -40,6 +40,7 @@ def plan_lines(plan: Plan, commands: bool = False) -> list[str]:
     if plan.steps and changes:
         lines += [*([] if plan.undoes else ["Changes:"]), *change_rows(changes)]
     lines += bullets("Damaged", plan.faults)
+    lines += bullets("Updates", plan.advisories)
     lines += bullets("Kept", plan.kept)
     lines += bullets("Drift from the lock", plan.drift)
     if not plan.steps:
@@ -71,6 +72,7 @@ def as_json(plan: Plan) -> dict[str, object]:
         "changes": [asdict(change) for change in plan.changes],
         "undoes": plan.undoes and plan.undoes.id,
         "faults": list(plan.faults),
+        "advisories": list(plan.advisories),
         "kept": [*_kept_from_host(plan), *plan.kept],
         "reboot": plan.reboot,
         "drains": plan.drains,

@@ -1,7 +1,8 @@
 """The drivers that a machine could end up with, best first."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
 from typing import Literal
@@ -16,11 +17,13 @@ from cudaup.resolve.context import ResolveContext
 from cudaup.resolve.rejection import Rejection, Stage, filter_candidates
 
 _OTHER_OWNERS = {
-    "runfile": Reason("runfile-driver", "It was installed from a runfile."),
     "vgpu": Reason("vgpu-driver", "It is the provider's vGPU driver."),
     "dgx": Reason("dgx-driver", "DGX OS manages it."),
     "outside": Reason("outside-driver", "It belongs to the host outside."),
 }
+_RUNFILE = Reason(
+    "runfile-driver", "A runfile installed it. To replace it with packages, set cuda_adopt=true."
+)
 _SECURE_BOOT = Reason(
     "secure-boot",
     "Secure Boot is on, and would refuse a module that DKMS builds here: no DKMS key is enrolled. "
@@ -58,26 +61,41 @@ def tiers(context: ResolveContext) -> list[list[DriverCandidate]]:
     """Group the candidates. A later group is tried only if nothing in the earlier ones works."""
     _check_gpus(context)
     installed, asked = context.machine.driver, context.request.driver
+    if context.request.update and "." in asked:
+        reason = Reason(
+            "update-of-exact-driver",
+            "cuda_driver={asked} names one release, and cuda_update asks for the newest.",
+            asked=asked,
+        )
+        raise Rejection(reason, Stage.DRIVER)
     if cause := why_unmanaged(context):
-        return [[_kept(context, installed, cause)] if installed else _assumed(context, cause)]
-    if installed and not installed.complete and asked == "keep":
-        asked = str(installed.branch)
+        if not installed:
+            return [_assumed(context, cause)]
+        if _is_repaired_under_hold(context, installed, cause):
+            return [[_in_place(context, installed, cause)]]
+        if due := _change_due(context, installed, cause):
+            raise Rejection(cause.within("{due} {reason}", due=due), Stage.DRIVER)
+        return [[_kept(context, installed, cause)]]
+    replaces = bool(installed and _must_be_replaced(context, installed))
+    branch = version(installed.repair_to or installed.version).major if installed else None
+    if asked == "keep":
+        asked = str(branch)
     try:
         fresh = _installable(context, asked)
         cause = Reason("no-better-driver", "A newer one does not help.")
     except Rejection as rejection:
-        if not installed or not installed.complete or _check_installed(context, installed):
+        if not installed or replaces or _check_installed(context, installed):
             raise
         fresh, cause = [], rejection.reason.within("No other can be installed. {reason}")
     # The source that the machine already uses comes first: two sources' packages collide.
     origin = installed.origin if installed else "nvidia"
     sources = ("distro", "nvidia") if origin == "distro" else ("nvidia", "distro")
     groups = [[each for each in fresh if each.choice.source == source] for source in sources]
-    if installed and not installed.complete:
-        same = [each for group in groups for each in group if each.branch == installed.branch]
-        groups.insert(0, same[:1])
-    elif installed and not _check_installed(context, installed):
-        groups.insert(0, [_kept(context, installed, cause)])
+    if replaces:
+        groups.insert(0, [each for group in groups for each in group if each.branch == branch][:1])
+    elif installed and not _check_installed(context, _after_update(context, installed)):
+        changes = installed.damaged or _after_update(context, installed) != installed
+        groups.insert(0, [(_in_place if changes else _kept)(context, installed, cause)])
     return [group for group in groups if group]
 
 
@@ -94,7 +112,16 @@ def why_unmanaged(context: ResolveContext) -> Reason | None:
         return _OTHER_OWNERS[installed.origin]
     if installed and installed.busy:
         return Reason("gpu-jobs", "GPU jobs are running on it.")
-    if context.request.driver == "keep" and (not installed or installed.complete):
+    if installed and installed.origin == "runfile" and not context.request.adopt:
+        return _RUNFILE
+    if installed and installed.held and not context.request.adopt:
+        return Reason(
+            "held-driver",
+            "The package manager holds {held}. To release that, set cuda_adopt=true.",
+            held=installed.held[0] + (", among others" if len(installed.held) > 1 else ""),
+        )
+    is_sound = not installed or (installed.complete and not installed.damaged)
+    if context.request.driver == "keep" and is_sound:
         return Reason("driver-keep", "cuda_driver=keep leaves the driver alone.")
     if machine.vgpu:
         return Reason("vgpu", "A slice of a GPU takes only its provider's vGPU driver.")
@@ -181,6 +208,45 @@ def _kept(context: ResolveContext, installed: Driver, cause: Reason) -> DriverCa
     return DriverCandidate(choice, installed.version, limit)
 
 
+def _in_place(context: ResolveContext, installed: Driver, cause: Reason) -> DriverCandidate:
+    """The machine's own packages, repaired or updated within their branch."""
+    kept = _kept(context, _after_update(context, installed), cause)
+    source: Literal["nvidia", "distro"] = "nvidia" if installed.origin == "nvidia" else "distro"
+    return replace(
+        kept, choice=replace(kept.choice, action="install", source=source, in_place=True)
+    )
+
+
+def _after_update(context: ResolveContext, installed: Driver) -> Driver:
+    """The driver once its parts are of one release, and it has any update that was asked for."""
+    releases = [installed.repair_to or installed.version]
+    releases += [installed.update] if context.request.update and installed.update else []
+    return replace(installed, version=max(releases, key=version))
+
+
+def _must_be_replaced(context: ResolveContext, installed: Driver) -> bool:
+    """A runfile's driver has no updates and no source, so asking for either asks for packages."""
+    asks_for_packages = context.request.update or context.request.driver_source != "auto"
+    return not installed.complete or (installed.origin == "runfile" and asks_for_packages)
+
+
+def _is_repaired_under_hold(context: ResolveContext, installed: Driver, cause: Reason) -> bool:
+    """A hold allows the same release to be installed again."""
+    stays = _after_update(context, installed) == installed
+    return cause.code == "held-driver" and installed.damaged and installed.complete and stays
+
+
+def _change_due(context: ResolveContext, installed: Driver, cause: Reason) -> str | None:
+    """Say what cannot be done for the driver while `cause` holds, if that must stop the run."""
+    is_newest = installed.origin in ("nvidia", "distro") and not installed.update
+    if context.request.update and (context.request.prefix or not is_newest):
+        return f"Driver {installed.version} cannot be updated."
+    is_sound = installed.complete and not installed.damaged
+    if cause.code in ("runfile-driver", "held-driver", "gpu-jobs") and not is_sound:
+        return f"Driver {installed.version} has to be installed again."
+    return None
+
+
 def _check_installed(context: ResolveContext, installed: Driver) -> Reason | None:
     request = context.request
     if request.pins_driver:
@@ -224,7 +290,9 @@ def _assumed(context: ResolveContext, cause: Reason) -> list[DriverCandidate]:
 def _installable(context: ResolveContext, asked: str) -> list[DriverCandidate]:
     wanted = context.request.driver_source
     in_use = context.machine.driver and context.machine.driver.module
+    rules: tuple[Callable[[ResolveContext, _Package], Reason | None], ...]
     rules = (_drives, _has_module, _needs_no_option, _is_available, _has_fabric_manager, _can_load)
+    rules += (_keeps_meta_packages,)
     packages = filter_candidates(
         [
             _Package(branch, module, source)
@@ -384,6 +452,23 @@ def _has_fabric_manager(context: ResolveContext, package: _Package) -> Reason | 
             os=context.machine.os,
         )
     return None
+
+
+def _keeps_meta_packages(context: ResolveContext, package: _Package) -> Reason | None:
+    """They depend on NVIDIA's packages of one kind of module."""
+    installed = context.machine.driver
+    if not (installed and installed.meta_packages) or context.request.adopt:
+        return None
+    if installed.origin != "nvidia":
+        return None
+    if package.source == "nvidia" and installed.module in (None, package.module):
+        return None
+    return Reason(
+        "meta-package",
+        "The meta-packages {names} depend on the present kind of driver. To remove them and keep "
+        "the toolkit, set cuda_adopt=true.",
+        names=installed.meta_packages,
+    )
 
 
 def _can_load(context: ResolveContext, package: _Package) -> Reason | None:

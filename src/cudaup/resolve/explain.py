@@ -191,11 +191,13 @@ def _driver_reasons(context: ResolveContext, solution: Solution) -> Iterator[str
     if choice.action == "keep":
         note = "" if solution.driver.compat else " (compatible)"
         yield f"Keeping driver {choice.version}{note}."
-    if choice.action != "install":
+    if choice.action != "install" or choice.in_place:
         return
     branch = next(branch for branch in context.catalog.branches if branch.number == choice.branch)
     if installed and not installed.complete:
-        yield f"Driver {installed.version} is only partly installed."
+        yield f"Driver {installed.version} cannot be repaired as it is, so it is installed anew."
+    elif installed and installed.origin == "runfile":
+        yield f"Driver {installed.version} came from a runfile, and is replaced by packages."
     elif installed:
         yield f"Driver {installed.version} is replaced: it is not compatible with this request."
     if context.request.pins_driver:
@@ -236,7 +238,7 @@ def _driver_warnings(context: ResolveContext, solution: Solution) -> Iterator[st
         return
     if driver.choice.action == "keep" and installed and not installed.complete:
         cause = drivers.why_unmanaged(context)
-        yield f"Driver {installed.version} is only partly installed. {cause}"
+        yield f"Driver {installed.version} has to be installed again. {cause}"
     if (
         driver.choice.action == "keep"
         and context.request.module != "auto"
@@ -244,7 +246,12 @@ def _driver_warnings(context: ResolveContext, solution: Solution) -> Iterator[st
     ):
         yield f"It is not known whether the kept driver is the {context.request.module} one."
     branch = next((each for each in context.catalog.branches if each.number == driver.branch), None)
-    if driver.choice.action == "install" and branch and not branch.supported:
+    if (
+        driver.choice.action == "install"
+        and not driver.choice.in_place
+        and branch
+        and not branch.supported
+    ):
         yield f"NVIDIA no longer makes security fixes for driver {branch.number}."
     ahead = [each.release for each in solution.libraries if each.release.branch > driver.branch]
     if ahead:

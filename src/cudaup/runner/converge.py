@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from cudaup import facts
 from cudaup import plan as planner
 from cudaup.errors import CudaupError, RebootNeeded
 from cudaup.facts.state import read_generation
@@ -61,7 +62,7 @@ def _carry_out(job: Job) -> None:
 
 def _verify_and_conclude(job: Job, plan: Plan) -> None:
     session, after = job.session, plan.after or plan.before
-    session.reboot_if_needed()
+    _reboot_if_needed(job, plan)
     host = session.host
     if isinstance(job.task, Rollback) and not (after.parts or host.driver):
         _conclude(job, plan, after)
@@ -75,7 +76,7 @@ def _verify_and_conclude(job: Job, plan: Plan) -> None:
     final, consequence = after, ""
     if on_trial and conclusion.condemns_driver(plan, report):
         session.execute(replace(plan, stack=None, steps=()), [driver.REVERT])
-        session.reboot_if_needed()
+        _reboot_if_needed(job, plan)
         final = replace(plan.before, components=after.components)
         consequence = " The previous driver is back."
         consequence += " It needs a reboot." if session.host.reboot_pending else ""
@@ -88,6 +89,10 @@ def _verify_and_conclude(job: Job, plan: Plan) -> None:
             kept = plan.before.environments or plan.before.toolkits
             consequence = " What was installed stays in use." if kept else " It was not activated."
     _conclude(job, plan, final, conclusion.broken(plan, report) if final != after else [])
+    if plan.changes_driver:
+        advisories = facts.advisories(session.gather(updates=True), session.catalog)
+        said = (*plan.advisories, *(plan.stack.warnings if plan.stack else ()))
+        session.notes += [each for each in advisories if each not in said]
     if report.failures:
         raise CudaupError(failures.of_report(report, session.catalog) + consequence)
     if session.host.reboot_pending:
@@ -96,6 +101,13 @@ def _verify_and_conclude(job: Job, plan: Plan) -> None:
             "Reboot needed: the driver is installed, and cannot be loaded until then. "
             f"Reboot and run again{how}"
         )
+
+
+def _reboot_if_needed(job: Job, plan: Plan) -> None:
+    session, boot_id = job.session, job.session.host.boot_id
+    session.reboot_if_needed()
+    if session.host.boot_id != boot_id and (steps := driver.after_reboot(session.host)):
+        session.execute(replace(plan, stack=None, steps=()), steps)
 
 
 def _conclude(

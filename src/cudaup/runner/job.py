@@ -66,7 +66,10 @@ class Job:
     def gather(self) -> None:
         self.plan = self.report = self.error = None
         try:
-            host = self.session.gather(deleting=isinstance(self.task, Remove | Clean))
+            host = self.session.gather(
+                deleting=isinstance(self.task, Remove | Clean),
+                updates=isinstance(self.task, Apply) and not self.session.request.prefix,
+            )
             self.session.planned_after = host.last_change
         except CudaupError as error:
             self.error = error

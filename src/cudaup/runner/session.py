@@ -90,12 +90,13 @@ class Session:
         log.info("%s: %s", self.name, title)
         self.listener.step(self.name, title)
 
-    def gather(self, *, deleting: bool = False) -> Host:
+    def gather(self, *, deleting: bool = False, updates: bool = False) -> Host:
         """Read the host's facts in one command, once any other run there has ended."""
         self.transport.open()
         prefix, deadline = self.request.prefix, time.monotonic() + WAIT_SECONDS
         for attempt in range(WAIT_SECONDS):
-            _, output = self.transport.run(facts.script(prefix, deleting=deleting), timeout=300)
+            probe = facts.script(prefix, deleting=deleting, updates=updates)
+            _, output = self.transport.run(probe, timeout=300)
             host = facts.parse(output, self.catalog, prefix_given=bool(prefix))
             self.host = replace(host, is_local=self.name == "@local")
             if not self.host.changing:
@@ -103,7 +104,7 @@ class Session:
             if time.monotonic() > deadline:
                 break
             if not attempt:
-                self.say("Waiting for another cudaup run on this host")
+                self.say("Waiting for another cudaup run, or a package transaction, on this host")
             gevent.sleep(min(1 + attempt, 10))
         raise CudaupError("Another cudaup run has been changing this host for over an hour.")
 

@@ -1,6 +1,7 @@
 """The distros that a Debian root can pass for, and the packages of their own repositories."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ..cache import cached, write
@@ -158,19 +159,15 @@ def _build_ubuntu(folder, distro):
         _dkms("gcc, make"),
         Package("xserver-xorg-core", "2:21.1-1"),
     ]
+    main.append(Package("infiniband-diags", "50.0-2"))
     main.append(Package("build-essential", "12.10", "gcc, g++, make"))
     for version in (distro.gcc, *(f"{major}.1.0" for major in distro.other_gccs)):
         gcc, cxx = (f"{name}-{version.split('.')[0]}" for name in ("gcc", "g++"))
         main.append(Package(gcc, f"{version}-1", files=_compiler(gcc, version)))
         main.append(Package(cxx, f"{version}-1", gcc, _compiler(cxx, version)))
     for release in distro.kernels:
-        package = partial(Package, version=release.removesuffix("-generic"))
-        image, headers = f"linux-image-{release}", f"linux-headers-{release}"
-        kernel = [package(image, **_kernel(release)), package("linux-image-generic", depends=image)]
-        main += [*kernel, package(headers, **_headers(release, f"/usr/src/{headers}"))]
-        main.append(package("linux-headers-generic", depends=headers))
-        if release == distro.kernels[0]:
-            deb.add(folder / "installed", kernel)
+        main += _ubuntu_kernel(release)
+    deb.add(folder / "installed", _ubuntu_kernel(distro.kernels[0]))
 
     restricted = [
         p for version in CANONICAL_DRIVERS for p in _canonical(distro, version, "-server")
@@ -179,6 +176,46 @@ def _build_ubuntu(folder, distro):
     for stem in ("nvidia-headless", "nvidia-utils"):  # Retired: empty, but for their successors.
         version = f"550.163.01-0ubuntu0.{distro.version}.2"
         restricted.append(Package(f"{stem}-550-server", version, f"{stem}-580-server"))
+    _add_to_ubuntu(folder, distro, main, restricted)
+
+
+def publish(root, name, *, driver=None, kernel=None, drop=None):
+    """Change the repository of the Ubuntu host whose files are at `root`.
+
+    A new `kernel` comes with signed modules for `driver`, which has none for the kernels before it.
+    `drop` is a pattern of the packages that leave the indexes.
+    """
+    distro, folder = DISTROS[name], root / PLACE[1:]
+    for index in folder.glob("dists/*/*/*/Packages") if drop else ():
+        stanzas = index.read_text().split("\n\n")
+        index.write_text("\n\n".join(each for each in stanzas if not re.search(drop, each)))
+    newer = replace(distro, kernels=(kernel,)) if kernel else distro
+    restricted = _canonical(newer, driver, "-server") if driver else ()
+    _add_to_ubuntu(folder, distro, _ubuntu_kernel(kernel) if kernel else (), restricted)
+
+
+def _ubuntu_kernel(release):
+    version = release.removesuffix("-generic")
+    package = partial(Package, version=version)
+    image, extra, headers = (f"linux-{p}-{release}" for p in ("image", "modules-extra", "headers"))
+    metas = listed("linux-image-generic", "linux-headers-generic", bound=f"= {version}")
+    return [
+        package(image, **_kernel(release)),
+        package(extra, depends=image, **_infiniband(release)),
+        package(headers, **_headers(release, f"/usr/src/{headers}")),
+        package("linux-image-generic", depends=listed(image, extra)),
+        package("linux-headers-generic", depends=headers),
+        package("linux-generic", depends=metas),
+    ]
+
+
+def _infiniband(release):
+    module = parts.kernel_module(license="GPL", signer="distro")
+    files = {f"/usr/lib/modules/{release}/kernel/{n}.ko": module for n in ("mlx5_ib", "ib_umad")}
+    return {"files": files}
+
+
+def _add_to_ubuntu(folder, distro, main, restricted):
     suite = f"dists/{distro.os_release['VERSION_CODENAME']}"
     for component, packages in (("main", main), ("restricted", restricted)):
         deb.add(folder, packages, f"{suite}/{component}/binary-amd64/Packages")

@@ -86,6 +86,7 @@ def everything(repo):
                 yield from product(repo, version, cuda)
     for version in CONTAINER_TOOLKIT:
         yield from container_toolkit(version)
+    yield Package("nvlsm", "2025.10.14-1")
 
 
 def cudnn(repo, version, cuda):

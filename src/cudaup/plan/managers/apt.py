@@ -1,9 +1,11 @@
 """Debian and Ubuntu."""
 
 import re
+from dataclasses import replace
 
-from cudaup.plan.actions import Action, Call, Packages, Spec, Template, call, sh
+from cudaup.plan.actions import HEADER, Action, Call, File, Packages, Spec, Template, call, sh
 from cudaup.plan.managers.base import REFRESH, Manager, SignedRepository, get_key, if_available
+from cudaup.remote import source
 
 # The path that NVIDIA's own keyring package uses. Were that installed later beside an entry with
 # another Signed-By, apt would stop working.
@@ -14,6 +16,11 @@ DRIVER = (
 )
 PREFERENCES = "/etc/apt/preferences.d"
 GUARD = f"{PREFERENCES}/00-cudaup-guard"
+NVIDIA_PIN = f"{PREFERENCES}/01-cudaup-driver"
+DISTRO_PIN = f"{PREFERENCES}/01-cudaup-distro-driver"
+KERNEL_PIN = f"{PREFERENCES}/03-cudaup-kernel"
+KERNEL_HOOK = "/etc/apt/apt.conf.d/99cudaup-kernel"
+HOLD_KERNEL = "/usr/local/sbin/cudaup-hold-kernel"
 
 
 def hold_path(label: str) -> str:
@@ -28,23 +35,26 @@ class Apt(Manager):
 
     def add(self, repository: SignedRepository) -> list[Action]:
         entry = f"/etc/apt/sources.list.d/cudaup-{repository.name}.list"
-        source = f"deb [signed-by={{}}] {repository.url}/ /"
+        line = f"deb [signed-by={{}}] {repository.url}/ /"
         guard = (
             *_pin("*nvidia-container*", "release l=NVIDIA CUDA", 500),
             *_pin(f"{DRIVER} dkms", "release l=NVIDIA CUDA", -1),
         )
         # The preflight keeps its copy of the key elsewhere.
-        write_entry = Template(entry, (source.format(f"$(at {KEYRING})"),)).shell
+        write_entry = Template(entry, (line.format(f"$(at {KEYRING})"),)).shell
         unless_present = "# unless apt already has a working entry for it:"
         actions: list[Action] = [
             Call(f"if ! {sh('reuse_repository', repository.url)}; then", unless_present),
             get_key(repository.key_url, *repository.fingerprints),
             Call(f'put {KEYRING} <"$key.gpg"', f"# save that key as {KEYRING}"),
-            Call(write_entry, f"{sh('echo', source.format(KEYRING))} >{entry}"),
+            Call(write_entry, f"{sh('echo', line.format(KEYRING))} >{entry}"),
         ]
         if self.driver_is_nvidias:
             return [*actions, Call("fi"), call("drop", GUARD, does=f"rm -f {GUARD}"), REFRESH]
         return [*actions, Template(GUARD, guard), Call("fi"), REFRESH]
+
+    def prepare_build(self) -> list[Action]:
+        return [REFRESH]
 
     def prepare_driver(self) -> list[Action]:
         if self.row.components is None:
@@ -67,17 +77,44 @@ class Apt(Manager):
         return name if version == "$version" else sh(f"{name}={_glob(version)}")
 
     def hold_driver(self) -> list[Action]:
-        choice = self.context.stack.driver
-        path = f"{PREFERENCES}/01-cudaup-driver"
-        if choice.source == "nvidia":
-            return [Template(path, _pin(DRIVER, "version /^([0-9]+:)?$version(-|\\$)/", 1001))]
-        # The distro's own updates of the branch carry its security fixes and signed modules.
-        pins = (
+        pin = self._driver_pin()
+        others = (NVIDIA_PIN, DISTRO_PIN, KERNEL_HOOK, KERNEL_PIN, HOLD_KERNEL)
+        stale = [path for path in others if path in self.context.host.files and path != pin.path]
+        return [*(call("drop", path, does=f"rm {path}") for path in stale), pin]
+
+    def keep_held(self, *, signed: bool) -> list[Action]:
+        if self.context.stack.driver.source != "distro":
+            return []
+        # Ubuntu retires a branch by an upgrade, of the same release, that depends on the next.
+        later = _pin("nvidia-kernel-common-[0-9]* libnvidia-compute-[0-9]*", "version *", -1)
+        pin = self._driver_pin()
+        actions: list[Action] = [replace(pin, lines=(*pin.lines, *later))]
+        actions += [call("drop", NVIDIA_PIN)] if self.holds_only_branch else []
+        if signed and (flavours := self.kernel_flavours()):
+            copy = f"{self.context.host.prefix}/.cudaup/last-written{KERNEL_PIN}"
+            command = sh(HOLD_KERNEL, KERNEL_PIN, copy, *flavours)
+            actions += [
+                File(HOLD_KERNEL, source("sh/hold-kernel.sh"), 0o755),
+                File(KERNEL_PIN, ""),
+                File(
+                    KERNEL_HOOK, f'{HEADER}APT::Update::Post-Invoke {{ "{command} || true"; }};\n'
+                ),
+            ]
+        return actions
+
+    @property
+    def holds_only_branch(self) -> bool:
+        return NVIDIA_PIN in self.context.host.files
+
+    def _driver_pin(self) -> Template:
+        exact = _pin(DRIVER, "version /^([0-9]+:)?$version(-|\\$)/", 1001)
+        if self.context.stack.driver.source == "nvidia":
+            return Template(NVIDIA_PIN, exact)
+        not_nvidias = (
             *_pin("*nvidia-container*", "release l=NVIDIA CUDA", 500),
             *_pin(DRIVER, "release l=NVIDIA CUDA", -1),
-            *_pin(DRIVER, f"version {choice.version or f'{choice.branch}.'}*", 1001),
         )
-        return [Template(path, pins)]
+        return Template(DISTRO_PIN, (*not_nvidias, *exact))
 
     def hold(self, label: str, names: list[str], version: str) -> list[Action]:
         pin = _pin(" ".join(names), f"version {_glob(version)}", 1001)
@@ -90,12 +127,22 @@ class Apt(Manager):
         names = [image[1] for image in images if image]
         return [name for name in names if not re.match("unsigned|extra|uc-", name)]
 
+    def newest_kernel(self) -> Call:
+        flavours = self.kernel_flavours() or [self.running_flavour]
+        names = (f"linux-{part}-{each}" for each in flavours for part in ("image", "headers"))
+        return call("available", *names)
+
     def build_tools(self) -> list[Spec]:
-        compilers = {kernel.compiler for kernel in self.context.host.kernels if kernel.compiler}
-        headers = [f"linux-headers-{flavour}" for flavour in self.kernel_flavours()]
-        # A mainline or vendor kernel has no such packages, and brings its own.
-        optional = [if_available(*sorted(compilers), *headers)]
-        return [*self.row.needs, *(optional if compilers or headers else [])]
+        host = self.context.host
+        compilers = sorted({kernel.compiler for kernel in host.kernels if kernel.compiler})
+        specs: list[Spec] = [*self.row.needs, *([if_available(*compilers)] if compilers else [])]
+        # Naming one that is there would upgrade it, and through linux-generic the kernel.
+        for flavour in self.kernel_flavours():
+            if (name := f"linux-headers-{flavour}") not in host.packages:
+                version = host.packages[f"linux-image-{flavour}"].version
+                headers = f'$([ -n "${{kernel:-}}" ] || {sh("following_headers", name, version)})'
+                specs.append(Call(headers, f"{name}, unless it would bring a kernel"))
+        return specs
 
 
 def _glob(version: str) -> str:

@@ -77,8 +77,24 @@ class Manager(ABC):
         ]
         return self.install(*exact or specs)
 
+    def keep_held(self, *, signed: bool) -> list[Action]:
+        """Tighten `hold_driver`, once the driver is in."""
+        return []
+
+    @property
+    def holds_only_branch(self) -> bool:
+        return False
+
+    def prepare_build(self) -> list[Action]:
+        """Turn on whatever DKMS and the kernel's headers need."""
+        return []
+
     def prepare_driver(self) -> list[Action]:
-        """Turn on whatever else the driver's packages need."""
+        """The same, and whatever else the driver's packages need."""
+        return self.prepare_build()
+
+    def previous_parts(self) -> list[Spec]:
+        """Specs for the further packages of a driver that goes before its successor comes."""
         return []
 
     @property
@@ -109,6 +125,18 @@ class Manager(ABC):
         rules = self.context.catalog.packages.headers[self.platform.manager]
         matches = ((re.fullmatch(pattern, kernel.release), name) for pattern, name in rules)
         return next((match.expand(name) for match, name in matches if match), "kernel-devel")
+
+    def required_for(self, kernel: Kernel) -> str:
+        """The specs, as sh text, without which DKMS cannot build for this kernel."""
+        return "" if kernel.has_headers else sh(self.headers(kernel))
+
+    @abstractmethod
+    def newest_kernel(self) -> Call:
+        """Prints the specs of the newest kernel, whole and with its headers."""
+
+    @property
+    def running_flavour(self) -> str:
+        return re.sub(r"^.*?-(?=[a-z])", "", self.context.host.kernels[0].release)
 
     def kernel_flavours(self) -> list[str]:
         """Suffixes of the packages that follow kernel upgrades, where those need naming."""

@@ -1,7 +1,9 @@
 """The RHEL family, Fedora and Amazon Linux, and what they share with SUSE."""
 
+import re
 from dataclasses import replace
 
+from cudaup.model.host import Kernel
 from cudaup.plan.actions import Action, Call, Packages, Spec, call, sh
 from cudaup.plan.managers.base import Manager, SignedRepository, get_key, if_available
 
@@ -28,10 +30,13 @@ class Rpm(Manager):
         does = f"# versionlock {' '.join(names)} at {version}"
         return [Call(f'lock "{version}" {sh(*names)}', does)]
 
-    def build_tools(self) -> list[Spec]:
-        if not self.context.host.machine.driver:
-            return []
+    def previous_parts(self) -> list[Spec]:
         return [Call("$(previous_parts)", "the previous driver's further packages, at $version")]
+
+    def newest_kernel(self) -> Call:
+        headers = self.headers(self.context.host.kernels[-1])
+        separator = "=" if "=" in headers else "-"
+        return call("newest_kernel", re.sub("(?<=-devel).*", "", headers), separator)
 
 
 class Dnf(Rpm):
@@ -49,9 +54,11 @@ class Dnf(Rpm):
     def exact(self, name: str, version: str = "$version") -> Spec:
         return f'"{name}-{version}"'
 
-    def prepare_driver(self) -> list[Action]:
-        if not self.row.epel:
-            return []
+    def prepare_build(self) -> list[Action]:
+        # exclude=kernel* is there to keep kernels away, which the preflight sees to.
+        return [Call("past_excludes=yes"), *(self._epel() if self.row.epel else [])]
+
+    def _epel(self) -> list[Action]:
         epel, major = self.context.catalog.packages.epel, self.platform.version
         package = epel.package.get(self.context.host.machine.os.id, "epel-release")
         key: list[Action] = []
@@ -78,10 +85,18 @@ class Dnf(Rpm):
         wanted = [("devel-matched", kernels[-1])]
         wanted += [(part, kernel) for part in self.row.kernel for kernel in kernels]
         names = (self.headers(kernel).replace("devel", part, 1) for part, kernel in wanted)
-        return [if_available(*names), *super().build_tools()]
+        return [if_available(*names)]
+
+    def required_for(self, kernel: Kernel) -> str:
+        if not kernel.has_headers or "dkms" in self.context.host.programs:
+            return super().required_for(kernel)
+        matched = self.headers(kernel).replace("devel", "devel-matched", 1)
+        return f'$([ -z "$(available kernel-devel-matched)" ] || {sh("echo", matched)})'
 
     def hold_driver(self) -> list[Action]:
         choice = self.context.stack.driver
+        if choice.source != "nvidia":  # A repair of RPM Fusion's, say.
+            return []
         stream = f"{choice.branch}-{'open' if choice.module == 'open' else 'dkms'}"
         enable = call("enable_stream", stream, does=f"dnf module enable nvidia-driver:{stream}")
         lock = Call('lock "$version-*" $(driver_names)', "# versionlock the driver at $version")
@@ -98,4 +113,4 @@ class Yum(Dnf):
     versionlock_plugin = "yum-plugin-versionlock"
 
     def build_tools(self) -> list[Spec]:
-        return Rpm.build_tools(self)
+        return []

@@ -30,7 +30,7 @@ class Zypper(Rpm):
             return Call(f'"$(build_of "{version}" {name})"', f"{name} at {version}")
         return f'"{name}={version}"'
 
-    def prepare_driver(self) -> list[Action]:
+    def prepare_build(self) -> list[Action]:
         return [call("require_dkms", NO_DKMS)]
 
     def hold_driver(self) -> list[Action]:

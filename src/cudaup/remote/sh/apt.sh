@@ -11,12 +11,13 @@ use_packages() {
     cat >"$work/apt.conf" <<END
 Dir::Etc "$(at /etc/apt)";
 Dir::State::Lists "$work/lists";
+Dir::State::status "$(dpkg_status)";
 Dir::Cache "$work";
 Dir::Cache::Archives "$work/debs";
 Dir::Cache::pkgcache "pkgcache.bin";
 Acquire::Retries "3";
 Acquire::Languages "none";
-APT::Get::Fix-Broken "$(dpkg --audit | grep -q . && echo true || echo false)";
+APT::Get::Fix-Broken "$({ [ -e "$work/notes/repairing" ] || dpkg --audit | grep -q .; } && echo true || echo false)";
 APT::Get::AutomaticRemove "false";
 APT::Get::Upgrade-By-Source-Package "false";
 DPkg::Lock::Timeout "${patience:-600}";
@@ -37,6 +38,9 @@ END
     fi
     touch "$work/notes/unlocked"
 }
+
+# A preflight that has released holds did so in a copy.
+dpkg_status() { if [ -e "$(at /status)" ] && [ -n "$in_preflight" ]; then at /status; else echo /var/lib/dpkg/status; fi; }
 
 # Only in a preflight, and only when the sources have changed. Someone's dead source is no reason
 # to stop: the install fails by itself if it needed that one.
@@ -71,15 +75,31 @@ versions() {
 
 available() { for name; do [ -z "$(apt-cache madison "$name")" ] || echo "$name"; done; }
 
-# Refuses to take away anything but driver packages and what cudaup added.
+# installable NAME...: Ubuntu's index keeps modules for drivers that it no longer has.
+installable() {
+    for name; do ! apt-get install --simulate --allow-downgrades "$name" >/dev/null 2>&1 || echo "$name"; done
+}
+
+new_kernels() { awk '$1 == "Inst" && $2 ~ /^linux-image-(unsigned-)?[0-9]/ && $3 !~ /^\[/ { print $2 }' | xargs; }
+
+# following_headers NAME VERSION: the package that brings each later kernel's headers, at the
+# version of the kernel's own or else the newest. Debian's newest would bring its kernel too.
+following_headers() {
+    for spec in "$1=$2" "$1"; do
+        outcome=$(apt-get install --simulate --no-install-recommends "$spec" 2>/dev/null) || continue
+        [ -n "$(echo "$outcome" | new_kernels)" ] || { echo "$spec" && return; }
+    done
+    [ -z "$(available "$1")" ] || [ -e "$work/notes/kernel-allowed" ] || unless_preflight remark \
+        "$1 would bring a new kernel, so it was left out. Install it when you upgrade the kernel." >&2
+}
+
+# Refuses to take away anything but driver packages and what cudaup added, or to bring a kernel.
 spare_other_packages() {
     "$@" --simulate >"$work/simulation"
-    others=$(awk '$1 == "Remv" || $1 == "Purg" { print $2 }' "$work/simulation" |
-        but_the_driver | while read -r name; do
-            recorded "package $name" || recorded "package $name:$(dpkg --print-architecture)" ||
-                echo "$name"
-        done | xargs)
-    [ -z "$others" ] || die "That would remove $others, which cudaup did not install."
+    awk '$1 == "Remv" || $1 == "Purg" { print $2 }' "$work/simulation" | while read -r name; do
+        recorded "package $name" || recorded "package $name:$(dpkg --print-architecture)" || echo "$name"
+    done | require_only_driver_goes
+    require_no_kernel "$(new_kernels <"$work/simulation")"
 }
 
 # Ubuntu empties a retired branch's packages, and has them depend on a later branch.
@@ -129,18 +149,67 @@ save() {
         (cd "$3" && unless_stalled apt-get download -o APT::Sandbox::User=root "$1=$2")
 }
 
+# repack NAME VERSION FOLDER: a package made of what dpkg knows of it, and its files as they are.
+repack() (
+    tree=$work/notes/repack
+    rm -rf "$tree" && mkdir -p "$tree/DEBIAN"
+    dpkg-query -L "$1" | grep '^/[^.]' >"$tree.list" || true
+    while read -r path; do
+        # /lib is a folder to a package, and a link on the disk.
+        if [ -d "$path" ] && { [ ! -L "$path" ] || grep -qF "$path/" "$tree.list"; }; then mkdir -p "$tree$path"
+        elif exists "$path"; then copy "$path" "$tree$path"
+        fi
+    done <"$tree.list"
+    dpkg-query -s "$1" |
+        awk '/^[^ ]/ { skip = /^(Status|Config-Version|Conffiles|Triggers-[A-Za-z]*):/ } !skip' >"$tree/DEBIAN/control"
+    for part in $(dpkg-query --control-list "$1"); do
+        dpkg-query --control-show "$1" "$part" | write "$tree/DEBIAN/$part" 755
+    done
+    dpkg-query -Wf '${Conffiles}\n' "$1" | while read -r path _; do
+        [ ! -f "$tree$path" ] || echo "$path"
+    done >"$tree/DEBIAN/conffiles"
+    dpkg-deb -Zgzip -z1 --build "$tree" "$3/${1%:*}_${2#*:}_repacked-${1#*:}.deb"
+)
+
+# unpack_again NAME VERSION FOLDER. The transaction that follows configures it.
+unpack_again() {
+    replay_journal
+    held=$(held_packages | only "$1")
+    dpkg --unpack --force-confold --force-confmiss "$3/$1"_*.deb
+    [ -z "$held" ] || apt-mark hold "$1"
+}
+
 reinstall() {
-    dpkg --install --force-confold --force-confmiss --auto-deconfigure "$1"/*.deb
+    dpkg --install --force-confold --force-confmiss --force-depends --auto-deconfigure "$1"/*.deb
     xargs -r apt-mark auto <"$1/automatic"
+}
+
+held_packages() { in_state '^h'; }
+
+# release_holds META-PACKAGE...: of the driver and these. To a preflight, these are then gone.
+release_holds() {
+    held=$(held_packages | only_the_driver; held_packages | only_meta_packages)
+    if [ -z "$in_preflight" ]; then echo "$held" | xargs -r apt-mark unhold; return; fi
+    awk -v RS= -v ORS='\n\n' -v gone=" $* " -v held=" $(echo "$held" | sed 's/:.*//' | xargs) " '
+        index(held, " " $2 " ") { sub(/\nStatus: hold/, "\nStatus: install") }
+        !index(gone, " " $2 " ")' /var/lib/dpkg/status >"$(at /status)"
+    use_packages
+}
+
+# keep_dependencies NAME...: else the next autoremove would take the toolkit.
+keep_dependencies() {
+    apt-cache depends --installed --important "$@" | awk '$1 ~ /Depends:$/ && $2 !~ /^</ { print $2 }' |
+        but_the_driver | except "$(printf '%s\n' "$@")" | xargs -r apt-mark manual
 }
 
 # A package that is about to come back keeps the settings that someone made in it.
 force_out() {
     dpkg --remove --force-depends --force-remove-reinstreq "$@"
-    for name; do grep -q "^$name " "$saved/packages" || dpkg --purge --force-depends "$name"; done
+    for name; do grep -qs "^$name " "${saved:-$undo}/packages" || dpkg --purge --force-depends "$name"; done
 }
 
 uninstall() { transaction apt-get remove -y "$@"; }
+remove_packages() { uninstall "$@"; }
 
 # apt does nothing while a package is half unpacked and no source has it.
 # shellcheck disable=SC2086

@@ -9,6 +9,7 @@ use_packages() { copy_repos_for_preflight; }
 dnf() {
     unless_stalled dnf --assumeyes --setopt=cachedir="$work/rpms" --setopt=keepcache=1 \
         --setopt=install_weak_deps=False --setopt='*.skip_if_unavailable=1' \
+        ${past_excludes:+--setopt=disable_excludes=main} \
         ${in_preflight:+--setopt='*.gpgcheck=0' --setopt=reposdir="$(at $repos)"} "$@"
 }
 
@@ -32,6 +33,13 @@ try_install() {
 
 removed_packages() {
     awk '/^[^ ]|^$/ { on = /^Removing dependent packages/ } on && /^ [^ ]/ { print $1 }'
+}
+
+release_holds() { :; } # `lock` takes their place.
+keep_dependencies() {
+    names=$(rpm -q --requires "$@" | providers | but_the_driver | except "$(printf '%s\n' "$@")" | sort -u)
+    # shellcheck disable=SC2086 # dnf 5 has renamed the command.
+    [ -z "$names" ] || dnf mark install $names || dnf mark user $names
 }
 
 enable_stream() {

@@ -1,6 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # Prints one fact a line: a word, then its values. Changes nothing and needs no root.
-# The caller sets $prefix, $store_py, and $deleting to look for the users of each build.
+# The caller sets $prefix, $store_py, $deleting to look for the users of each build, and $updates
+# to ask the host's package sources for a newer driver.
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin:/usr/lib/wsl/lib"
 
 say() { printf '%s\n' "$*"; }
@@ -26,7 +27,7 @@ system() {
     # The variable is four bytes of attributes, then 1 for on.
     od -An -j4 -N1 -tu1 /sys/firmware/efi/efivars/SecureBoot-* | grep -qw 1 && say is secure-boot
     for key in /var/lib/dkms/mok.pub /var/lib/shim-signed/mok/MOK.der; do
-        [ -r "$key" ] && mokutil --test-key "$key" | grep -q 'already enrolled' && say is enrolled
+        [ -r "$key" ] && mokutil --test-key "$key" | grep -qE 'already (enrolled|in db)' && say is enrolled
     done
     folder=$prefix
     until [ -d "$folder" ]; do folder=$(dirname "$folder"); done
@@ -37,19 +38,15 @@ system() {
 }
 
 kernels() {
-    for folder in /lib/modules/*; do
-        release=${folder##*/}
-        [ -e "/boot/vmlinuz-$release" ] || [ -e "/boot/Image-$release" ] ||
-            [ -e "$folder/vmlinuz" ] || continue
+    for release in $(bootable_kernels); do
         headers=no module=no
-        [ -e "$folder/build/Makefile" ] && headers=yes
-        find "$folder/" -name 'nvidia.ko*' -o -name 'nvidia-current.ko*' \
-            -o -name 'nvidia-current-open.ko*' -o -name 'nvidia-tesla-[0-9][0-9][0-9].ko*' |
-            grep -q . && module=yes
+        [ -e "/lib/modules/$release/build/Makefile" ] && headers=yes
+        for version in $(module_versions "$release"); do module=yes && say module "$release" "$version"; done
         say kernel "$release" $headers $module "$(sed -n \
             's/^CONFIG_CC_VERSION_TEXT="[^ ]*\(gcc-[0-9]*\) .*/\1/p' "/boot/config-$release")"
     done
     sed -n 's/^saved_entry=/saved-entry /p' /boot/grub/grubenv /boot/grub2/grubenv
+    sed -n 's/^GRUB_DEFAULT=/saved-entry /p' /etc/default/grub /etc/default/grub.d/*.cfg
 }
 
 gpus() {
@@ -60,27 +57,15 @@ gpus() {
         say pci "$(cat "$device/class")" "$(cat "$device/device")" \
             "$(cat "$device/subsystem_device" || say -)" "${holder##*/}"
     done
-    grep -qa SW_MNG /sys/class/infiniband/*/device/vpd && say is nvlink5
+    has_nvlink5_bridge && say is nvlink5
+    for data in $(connectx_data); do [ -r "$data" ] || say is connectx-unreadable; done
     # Under WSL the GPU is on no bus. Elsewhere nvidia-smi is avoided: it can hang or load modules.
     [ -e /usr/lib/wsl/lib/nvidia-smi ] &&
         timeout 60 nvidia-smi --query-gpu=pci.device_id,driver_version --format=csv,noheader |
         each smi
 }
 
-driver() {
-    value /sys/module/nvidia/version && say loaded "$value"
-    each nvrm </proc/driver/nvidia/version
-    value /sys/module/nvidia_uvm/refcnt && [ "$value" != 0 ] && say is busy
-    [ -e /usr/bin/nvidia-uninstall ] && say is runfile
-    grep -rqs '^[^#]*/cuda/repos/ubuntu' /etc/apt/sources.list /etc/apt/sources.list.d &&
-        say is nvidia-ubuntu
-    has nvidia-gridd && say is gridd
-    value /run/cudaup/driver && say activation "$value"
-    ldconfig -p | awk '$1 ~ /^lib(cuda|cudnn)\.so\.[0-9]+$/ && /64/ { print $NF }' |
-        while read -r library; do say library "$(readlink -f "$library")"; done
-}
-
-packages() {
+list_packages() {
     starts='lib(cu|nv|npp)|linux-|kernel|g(cc|\+\+)|ca-c|efa'
     holds='nvidia|cuda|cudnn|dkms|nccl|rdma|ibverbs|infiniband|gdr|libfabric|numa|nsight'
     if [ -e /etc/debian_version ] && ! rpm -qa | grep -q .; then
@@ -88,7 +73,14 @@ packages() {
             awk '$1 ~ /^.[nc]/ { next } { $1 = $1 ~ /^.[iWt]$/ ? "ok" : "broken"; print }'
     else
         rpm -qa --qf 'ok %{NAME} %{VERSION}-%{RELEASE} %{VENDOR}\n'
-    fi | grep -E "^[a-z]+ ($starts|[^ ]*($holds))" | each package
+    fi | grep -E "^[a-z]+ ($starts|[^ ]*($holds))"
+}
+
+# While dpkg or rpm is at work, packages look as an interruption leaves them.
+mid_transaction() {
+    grep -qsxE 'dpkg|apt|apt-get|dnf|dnf5|yum|zypper|rpm' /proc/[0-9]*/comm &&
+        say "$packages" | awk '$1 == "broken" || ($2 !~ /^kernel|kmod|kmp/ && $2 in seen && seen[$2] != $3) { found = 1 }
+            { seen[$2] = $3 } END { exit !found }'
 }
 
 software() {
@@ -187,22 +179,32 @@ builds() {
     [ -z "$helper" ] || "$helper" -IBS -c "$store_py" describe "$state/store" ${deleting:+--users}
 }
 
-# Of the toolkit's and the components' packages that cudaup added: libraries and programs.
+# lost_files PACKAGE...: "PACKAGE PATH" for their libraries, programs, modules and firmware.
 lost_files() {
-    names=$(sed -nE 's/^package ((cuda-|lib(cublas|cudnn|cufft|curand|cus|cutensor|nccl|nvinfer|nvjit))[^ ]*)$/\1/p' "$state/record")
-    [ -n "$names" ] || return 0
-    # shellcheck disable=SC2086
-    { dpkg-query -L $names; rpm -ql $names; } | grep -E '^/.*(\.so[.0-9]*|/bin/[^/]+)$' |
+    [ $# != 0 ] || return 0
+    { dpkg-query -L "$@"
+      rpm -q --qf '[%{FILEFLAGS:fflags}%{FILESTATES:fstate} %{FILENAMES}\n]' "$@" | sed -n 's/^normal //p'
+    } | grep -E '^/.*(\.so[.0-9]*|/bin/[^/]+|\.ko[.a-z]*|/firmware/.*\.bin|/dkms\.conf)$' |
         while read -r path; do
-            [ -s "$path" ] || [ -L "$path" ] || say lost-file \
-                "$({ dpkg-query -S "$path" || rpm -qf --qf '%{NAME}' "$path"; } | cut -d: -f1)" "$path"
+            [ -s "$path" ] || [ -L "$path" ] ||
+                say "$({ dpkg-query -S "$path" || rpm -qf --qf '%{NAME}:' "$path"; } | cut -d: -f1)" "$path"
         done
 }
 
+# The toolkit's and the components' packages that cudaup added.
+added_libraries() {
+    sed -nE 's/^package ((cuda-|lib(cublas|cudnn|cufft|curand|cus|cutensor|nccl|nvinfer|nvjit))[^ ]*)$/\1/p' "$state/record"
+}
+
+# shellcheck disable=SC2046
 {
     find_prefix
     helper=$(find_python) && say is python
-    system; kernels; gpus; driver; packages; software
-    if [ -d "$state" ]; then state; state_of_record_1; builds; lost_files; fi
+    packages=$(list_packages)
+    say "$packages" | each package
+    [ "$state" = /opt/cudaup/.cudaup ] && mid_transaction && say is changing
+    system; kernels; gpus; driver; software
+    [ -z "$updates" ] || { say is asked-for-offers && offers | each offer; }
+    if [ -d "$state" ]; then state; state_of_record_1; builds; lost_files $(added_libraries) | each lost-file; fi
     say end of facts
 } 2>/dev/null </dev/null | iconv -c -f utf-8 -t utf-8

@@ -4,7 +4,10 @@
 #   versions NAME        the upstream versions on offer, from $origin if that is set
 #   simulate COMMAND     proves that an install would work
 #   before_transaction COMMAND, run_manager COMMAND
-#   save NAME VERSION FOLDER, reinstall FOLDER, force_out NAME..., uninstall NAME...
+# for a change of driver:
+#   save, repack and unpack_again, each NAME VERSION FOLDER; reinstall FOLDER
+#   force_out, uninstall, remove_packages, release_holds and keep_dependencies, each NAME...
+#   held_packages
 # and for removal, with names that have no native architecture on them:
 #   recover_database     after an interrupted transaction
 #   present              every package of which anything is left
@@ -88,7 +91,7 @@ changing_packages() {
             [ "$(installed)" != "$(cat "$work/notes/installed-before")" ]; }
 }
 
-plain_names() { sed -E 's/:(amd64|arm64)$//'; }
+plain_names() { sed -E 's/:(amd64|arm64)( |$)/\2/'; }
 recorded_names() { sed -n "s/^$1 //p" "$state/record" | plain_names; }
 only() { grep -xF -- "$1" || true; }
 except() { grep -vxF -- "$1" || true; }
@@ -145,6 +148,9 @@ offered() (
     version=$1 && shift
     for name; do ! versions "$name" | grep -qxF "$version" || echo "$name"; done
 )
+
+# unavailable SPEC...
+unavailable() { for spec; do [ -n "$(available "$spec")" ] || echo "$spec"; done; }
 
 # require_hashes NAME=SHA256...: of the packages that the preflight has downloaded. A previous
 # driver's are there too, for the way back.

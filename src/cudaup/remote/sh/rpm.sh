@@ -24,15 +24,55 @@ run_manager() {
 before_transaction() { :; }
 recover_database() { :; }
 refresh() { :; }
-reinstall() { rpm -U --oldpackage --replacepkgs --nodeps "$1"/*.rpm; }
+held_packages() { :; } # Their locks are files, which `track` saves.
 force_out() { rpm -e --allmatches --nodeps "$@" || rpm -e --allmatches --nodeps --noscripts "$@"; }
+
+reinstall() {
+    find "$1" -maxdepth 1 -name '*.rpm' -exec rpm -U --oldpackage --replacepkgs --nodeps {} +
+    for header in "$1"/*.header; do
+        [ -e "$header" ] || return 0
+        tar -xpf "${header%.*}.tar" -C / --keep-directory-symlink --xattrs --xattrs-include='*'
+        rpm -U --justdb --noscripts --notriggers --oldpackage --replacepkgs --replacefiles --nodeps \
+            --nodigest --nosignature "$header"
+    done
+    ldconfig
+    for script in "$1"/*.post; do sh "$script" 1 || true; done
+}
+
+# repack NAME VERSION FOLDER: its files as they are, its entry in the database, and its script.
+repack() {
+    rpm -q --qf '%{HEADERIMMUTABLE}' "$1-$2" | run_python rpm_header >"$3/$1-$2.header"
+    rpm -q --qf '%|POSTIN?{%{POSTIN}}|' "$1-$2" >"$3/$1-$2.post"
+    rpm -ql "$1-$2" | while read -r path; do ! exists "$path" || printf '%s\n' "${path#/}"; done |
+        tar -cf "$3/$1-$2.tar" -C / --no-recursion --xattrs -T -
+}
+
+# unpack_again NAME VERSION FOLDER. That also takes away another version that was left beside it.
+unpack_again() {
+    [ ! -e "$3/$1-$2.rpm" ] || rpm -U --oldpackage --replacepkgs --replacefiles --nodeps "$3/$1-$2.rpm"
+}
+
+# Prints the packages that need one of these, but for these.
+dependents() {
+    rpm -e --test --allmatches "$@" 2>&1 | awk '/ is needed by / { print $NF }' |
+        sed 's/-[^-]*-[^-]*$//' | sort -u
+}
+
+remove_packages() {
+    dependents "$@" | require_only_driver_goes
+    unless_preflight force_out "$@"
+}
+
+# newest_kernel HEADERS SEPARATOR: the kernel that the newest of these headers are for, and they.
+newest_kernel() {
+    build=$(offers | awk -v name="$1" '$1 == name { build = $2 } END { sub(/.*:/, "", build); print build }')
+    echo "${1%-devel}$2$build $1$2$build"
+}
 
 # With them go the driver's packages that need them and have a version of their own.
 uninstall() {
     # shellcheck disable=SC2046
-    force_out "$@" $(rpm -e --test --allmatches "$@" 2>&1 |
-        awk -v names="$DRIVER_NAMES" '/ is needed by / && $NF ~ names { print $NF }' |
-        sed 's/-[^-]*-[^-]*$//' | sort -u)
+    force_out "$@" $(dependents "$@" | only_the_driver)
 }
 
 copy_repos_for_preflight() {
@@ -86,8 +126,9 @@ driver_names() {
 # shellcheck disable=SC2046,SC2086
 previous_parts() {
     if [ -n "$in_preflight" ]; then
-        previous=$(driver_packages | cut -d' ' -f1)
+        previous=$(driver_packages | cut -d' ' -f1 | sort -u)
         offered "$version" $(echo "$previous" | grep -vE 'kmod|open|^cuda-drivers|^nvidia-driver-G')
+        [ ! -e "$work/notes/adopting" ] || previous="$previous $(meta_packages | cut -d' ' -f1)"
         rpm -e --test --allmatches $previous 2>&1 | awk '/ is needed by / && $1 !~ /^\(/ { print $1 }'
     fi >>"$work/notes/previous-parts"
     sort -u "$work/notes/previous-parts"
@@ -101,8 +142,9 @@ simulate() {
         shift
     done
     try_install "$@" >"$work/simulation" || { tail -n 20 "$work/simulation" && return 1; }
-    others=$(removed_packages <"$work/simulation" | but_the_driver | xargs)
-    [ -z "$others" ] || die "That would remove $others, which cudaup did not install."
+    removed_packages <"$work/simulation" | require_only_driver_goes
+    require_no_kernel "$(find "$work/rpms" -name '*.rpm' -printf '%f\n' |
+        sed -nE 's/^(kernel[0-9.]*(-64k|-rt|-uek)?(-core|-default)?-[0-9].*)\.rpm$/\1/p' | xargs)"
     for file in $(find "$work/rpms" -name '*.rpm' | grep -Ef "$work/notes/pinned"); do
         require_pinned_signature "$file"
     done

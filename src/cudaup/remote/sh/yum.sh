@@ -39,6 +39,9 @@ try_install() {
 
 removed_packages() { :; } # yum never removes a package to install another.
 
+release_holds() { :; } # `lock` takes their place.
+keep_dependencies() { :; } # yum removes none by itself.
+
 # lock GLOB NAME...: `yum versionlock add` would not see past the earlier locks that this replaces.
 lock() {
     chosen=$(builds "$@") && shift

@@ -73,4 +73,14 @@ refuse() {
         }'
 }
 
+release_holds() {
+    [ -e "$(at /etc/zypp/locks)" ] || return 0
+    # shellcheck disable=SC2016
+    edit /etc/zypp/locks awk -v RS= -v ORS='\n\n' -v names="$DRIVER_NAMES" -v but="$NOT_DRIVER" '
+        { name = $0; sub(/.*solvable_name: /, "", name); sub(/\n.*/, "", name) }
+        name !~ names || name ~ but'
+}
+
+keep_dependencies() { :; } # zypper removes none by itself.
+
 lock() { builds "$@" | while read -r name build; do refuse "$name" "!= $build"; done; }

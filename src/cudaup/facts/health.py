@@ -1,0 +1,223 @@
+"""What is wrong with a host's driver. The planner, `status` and `diagnose` all judge by this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Literal
+
+from cudaup.catalog import Catalog
+from cudaup.lines import listed
+from cudaup.model.driver import OPEN_DRIVERS, branch
+from cudaup.model.host import Host, Kernel
+from cudaup.model.machine import Driver
+
+Repair = Literal["install", "reinstall", "steps"]
+"""The driver is installed anew; its own packages are installed again; or a step of its own does."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    code: str
+    text: str
+    repair: Repair | None = "steps"
+    """None where `apply` cannot."""
+    fix: str = ""
+    """What to do about it, as a sentence."""
+
+
+def faults(host: Host) -> tuple[Fault, ...]:
+    return tuple(replace(fault, fix=fault.fix or _fix(host, fault)) for fault in _faults(host))
+
+
+def judged(host: Host) -> Host:
+    """The host, with its driver marked as its faults require."""
+    if not (driver := host.machine.driver):
+        return host
+    repairs = {fault.repair for fault in _faults(host)}
+    releases = host.driver_state.releases
+    driver = replace(
+        driver,
+        complete="install" not in repairs,
+        repair_to=(releases or [driver.version])[-1] if _is_torn(host) else None,
+        damaged="reinstall" in repairs,
+    )
+    return replace(host, machine=replace(host.machine, driver=driver))
+
+
+def kernels_without_module(host: Host, release: str) -> list[Kernel]:
+    """The running kernel needs none on disk while it has the right one loaded."""
+    running, next_boot = host.kernels[0], host.kernels[-1]
+    # Fedora's akmods builds the module as a new kernel boots.
+    builds_at_boot = any(name.startswith("akmod") for name in host.driver_state.names)
+    needed = [
+        *([running] if host.loaded != release and not host.reboot_pending else []),
+        *([next_boot] if next_boot.bootable and not builds_at_boot else []),
+    ]
+    return [kernel for kernel in dict.fromkeys(needed) if not kernel.has(release)]
+
+
+def advisories(host: Host, catalog: Catalog) -> tuple[str, ...]:
+    """Say that the driver has an update, or will get no more."""
+    driver, said = host.machine.driver, []
+    if not driver or driver.origin == "outside":
+        return ()
+    if driver.update:
+        said.append(f"Driver {driver.update} is available. To take it, set cuda_update=true.")
+    elif host.driver_state.offers == ():
+        said.append("The driver's package source did not answer, so an update may be waiting.")
+    if end_of_life(host, catalog):
+        said.append(f"NVIDIA no longer makes security fixes for driver {driver.branch}.")
+    return tuple(said)
+
+
+def end_of_life(host: Host, catalog: Catalog) -> bool:
+    """Whether the driver's branch has ended. One that is newer than the catalog has not."""
+    driver = host.machine.driver
+    if not driver or driver.origin == "outside" or driver.branch > catalog.branches[-1].number:
+        return False
+    month = date.today().isoformat()[:7]
+    return not any(b.number == driver.branch and b.until >= month for b in catalog.branches)
+
+
+def _faults(host: Host) -> Iterator[Fault]:
+    state, driver = host.driver_state, host.machine.driver
+    broken = [name for name, each in host.packages.items() if not each.configured]
+    if others := [name for name in broken if name not in state.names]:
+        yield Fault("interrupted-transaction", f"the install of {_some(others)} was not finished")
+    if host.machine.kind == "wsl":
+        yield from _under_wsl(host)
+    elif host.machine.kind == "machine" and driver and _is_the_hosts_own(host):
+        on_disk = list(_on_disk(host, driver))
+        yield from on_disk
+        if host.machine.gpus and not host.reboot_pending:
+            yield from _in_kernel(host, driver, explained=bool(on_disk))
+            yield from _fabric_manager(host, driver)
+        specs = dict.fromkeys(path for path, _ in state.cdi_specs)
+        for path in (each for each in specs if (each, driver.version) not in state.cdi_specs):
+            text = f"the CDI spec {path} names driver {dict(state.cdi_specs)[path]}"
+            if "nvidia-ctk" in host.programs:
+                yield Fault("stale-cdi", text)
+            else:
+                yield Fault("stale-cdi", text, None, "Delete it, or install nvidia-ctk.")
+
+
+def _is_the_hosts_own(host: Host) -> bool:
+    """A module may be loaded by a container, or on a system whose files are laid out otherwise."""
+    state = host.driver_state
+    return bool(state.library or state.releases or (host.packages and not state.in_container))
+
+
+def _is_torn(host: Host) -> bool:
+    """Whether the driver's files are of several releases, or on their way to another."""
+    state = host.driver_state
+    if state.interrupted or (state.library and state.nvml not in (None, state.library)):
+        return True
+    if not (state.library and kernels_without_module(host, state.library)):
+        return False
+    modules = state.module_packages.values()
+    return bool(state.runfile and state.releases) or bool(modules and state.library not in modules)
+
+
+def _on_disk(host: Host, driver: Driver) -> Iterator[Fault]:
+    state = host.driver_state
+    # The host's own packages will do if they have both halves, and are all of one branch.
+    is_whole_set = (
+        bool(state.library_packages and (state.module_packages or state.prebuilt))
+        and len({branch(each) for each in (*state.releases, driver.version)}) == 1
+        and not state.runfile
+    )
+    again: Repair | None = "reinstall" if is_whole_set else "install"
+    is_interrupted = "driver" in host.unfinished
+    is_foreign = driver.origin == "unknown" and state.library and not is_interrupted
+    if is_foreign or driver.origin in ("dgx", "vgpu"):
+        again = None
+    if is_interrupted and again:
+        yield Fault("partial-driver", "a change of driver was interrupted", "install")
+    elif state.interrupted:
+        text = f"the install of {_some(state.interrupted)} was not finished"
+        yield Fault("interrupted-transaction", text, again)
+    elif _is_torn(host):
+        modules = (release for kernel in host.kernels for release in kernel.modules)
+        parts = {*state.releases, *modules, *filter(None, (state.library, state.nvml))}
+        text = f"parts of the drivers {listed(sorted(parts - {'unknown'}))} are mixed"
+        yield Fault(
+            "mixed-drivers", text + (", one from a runfile" if state.runfile else ""), again
+        )
+    elif state.lost_files:
+        text = f"{_some(list(state.lost_files.values()))} is missing from the driver"
+        yield Fault("lost-driver-files", text, again)
+    elif not state.library:
+        yield Fault("partial-driver", f"driver {driver.version} has no libcuda", again)
+    else:
+        builds = driver.version in state.sources and not state.prebuilt
+        repair: Repair | None = (
+            "steps" if builds else again if state.prebuilt else again and "install"
+        )
+        if builds and _refuses_dkms(host) and not state.runfile:
+            repair = again and "install"
+        for kernel in kernels_without_module(host, driver.version):
+            which = "is running" if kernel == host.kernels[0] else "boots next"
+            text = (
+                f"kernel {kernel.release}, which {which}, has no module of driver {driver.version}"
+            )
+            yield Fault("no-module", text, repair)
+
+
+def _refuses_dkms(host: Host) -> bool:
+    """Secure Boot takes only an enrolled key. A module that is loaded shows that there is one."""
+    return host.machine.secure_boot and not (host.machine.dkms_key_enrolled or host.loaded)
+
+
+def _in_kernel(host: Host, driver: Driver, *, explained: bool) -> Iterator[Fault]:
+    if holders := sorted(host.holders & OPEN_DRIVERS):
+        yield Fault("open-driver", f"{holders[0]} holds the GPU")
+    elif host.loaded and host.loaded != driver.version:
+        text = f"the loaded module is {host.loaded}, and the libraries are {driver.version}"
+        yield Fault("module-mismatch", text)
+    elif host.loaded and host.driver_state.lacks_device_nodes:
+        yield Fault("device-nodes", "the GPUs' device nodes are missing from /dev")
+    elif not (host.loaded or explained or host.holders == {"vfio-pci"}):
+        text = "the driver's module is not loaded"
+        if _refuses_dkms(host) and any("dkms" in n for n in host.driver_state.module_packages):
+            yield Fault("module-not-loaded", f"{text}, and Secure Boot refuses DKMS's", "install")
+        else:
+            yield Fault("module-not-loaded", text)
+
+
+def _fabric_manager(host: Host, driver: Driver) -> Iterator[Fault]:
+    state = host.driver_state
+    if not host.machine.nvswitch:
+        return
+    is_debians = driver.origin == "distro" and host.machine.os.id == "debian"
+    repair: Repair | None = "reinstall" if driver.origin in ("nvidia", "distro") else None
+    repair = None if is_debians else repair
+    by_hand = "" if repair else f"Install Fabric Manager {driver.version}."
+    releases = state.fabric_packages.values()
+    if releases and driver.version not in releases:
+        text = f"Fabric Manager is {max(releases)}, and the driver is {driver.version}"
+        yield Fault("fabric-manager", text, repair, by_hand)
+    elif state.fabric_manager_runs is None:
+        yield Fault("fabric-manager", "NVSwitch has no Fabric Manager", repair, by_hand)
+    elif not state.fabric_manager_runs:
+        yield Fault("fabric-manager", "Fabric Manager is stopped or disabled")
+
+
+def _under_wsl(host: Host) -> Iterator[Fault]:
+    state = host.driver_state
+    # The distro's own toolkit depends on the libraries, which do no harm behind Windows'.
+    is_needed = "nvidia-cuda-dev" in host.packages and not state.library
+    if state.releases and not is_needed:
+        text = f"the Linux driver {state.releases[-1]} is installed, where WSL must use Windows'"
+        yield Fault("linux-driver-in-wsl", text)
+
+
+def _fix(host: Host, fault: Fault) -> str:
+    driver = host.machine.driver
+    if not fault.repair:
+        return "Install the driver again, in the way that it was installed."
+    replaces = fault.repair == "install" and driver and (driver.held or driver.origin == "runfile")
+    return f"`cudaup apply --cuda none --reboot{' --adopt' if replaces else ''}` repairs it."
+
+
+def _some(names: list[str] | tuple[str, ...]) -> str:
+    return names[0] + (", among others," if len(names) > 1 else "")

@@ -1,0 +1,39 @@
+"""Debian's real driver and real DKMS. Each build takes minutes."""
+
+import re
+
+import pytest
+from repair.inherited import APT
+from stage import eventually
+
+pytestmark = pytest.mark.slow
+DRIVER = "nvidia-open-kernel-dkms libcuda1 nvidia-smi"
+
+
+def test_an_interrupted_install_and_a_kernel_without_a_module_are_repaired(stage):
+    on = stage(distro=None)
+
+    def sh(command):
+        return on.host.run(f"set -e; {command}", user="root").stdout
+
+    def repair():
+        answer = on.cudaup("apply", "--cuda", "none", "--reboot").hosts[on.host.name]
+        passed = {
+            check["name"] for check in answer.get("checks", ()) if check["status"] == "passed"
+        }
+        assert {"module", "next-boot"} <= passed, answer
+        assert on.succeeds("plan")["faults"] == [] and sh("dpkg --audit") == ""
+        return answer["faults"]
+
+    sh("sed -i 's/ main$/ main contrib non-free non-free-firmware/' /etc/apt/sources.list")
+    sh(f"apt-get update; {APT} install linux-headers-$(uname -r)")
+    sh(f"setsid sh -c '{APT} install {DRIVER}' >/dev/null 2>&1 </dev/null &")
+    eventually(lambda: list(on.host.root.glob("var/lib/dkms/nvidia*/*/build/make.log")), 1200)
+    on.host.reboot(power_cut=True)
+    assert any("was not finished" in fault for fault in repair())
+
+    # Debian's other flavour of the same kernel sorts after the cloud's, and so boots next.
+    other = on.host.kernel.replace("-cloud-", "-rt-")
+    sh(f"{APT} install linux-image-{other}")
+    assert any(f"{other}, which boots next" in fault for fault in repair())
+    assert re.search(rf"{re.escape(other)}, x86_64: installed", sh("dkms status"))
