@@ -1,6 +1,8 @@
 """Reading projects as people save them."""
 
 import codecs
+import io
+import tarfile
 
 import pytest
 
@@ -113,13 +115,18 @@ def asked(project):
     return sorted(str(each.requirement) for each in project.dependencies)
 
 
-def test_a_pyproject_in_capitals_is_the_same_package(tmp_path):
+def test_a_pyproject_from_windows_is_the_same_package(tmp_path):
     text = TEXTS["pyproject.toml"] + '[build-system]\nrequires = ["setuptools"]\n'
     for folder in ("plain", "shouted"):
         (tmp_path / folder).mkdir()
     plain = read(tmp_path / "plain", "pyproject.toml", text)
     assert fingerprint(read(tmp_path / "shouted", "pyproject.TOML", text)) == fingerprint(plain)
-    assert list(snapshot.files(tmp_path / "shouted")) == ["pyproject.toml"]
+    read(tmp_path / "shouted", "pyproject.TOML", SAVED["notepad"](text))
+    with tarfile.open(fileobj=io.BytesIO(snapshot.pack(tmp_path / "shouted"))) as sent:
+        assert {e.name: sent.extractfile(e).read() for e in sent} == {
+            "pyproject.toml": text.encode()
+        }
+    assert [snapshot.needs_copy(tmp_path / e) for e in ("plain", "shouted")] == [False, True]
 
 
 def test_extras_and_groups_include_each_other_and_not_a_namesake_on_the_index(tmp_path):

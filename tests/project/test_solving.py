@@ -8,7 +8,7 @@ import sys
 import pytest
 from standin.index import SYSTEM, local_package
 
-from cudaup.errors import Conflict
+from cudaup.errors import Conflict, CudaupError
 
 
 def versions(stack):
@@ -122,6 +122,14 @@ def test_a_conflict_quotes_its_lines(ask):
     ) as caught:
         ask("torch==2.1.2\n", gpu="RTX 5090")
     assert caught.value.suggestions
+
+
+def test_a_source_that_cannot_be_reached_is_named_with_its_line(ask, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    with pytest.raises(CudaupError, match=r"Could not get `git\+file:.*requirements.txt:2"):
+        ask(f"tqdm\ngit+{tmp_path.as_uri()}/gone@main#egg=gone\n")
+    with pytest.raises(CudaupError, match=r"get `einops` \(.*:2\).* reach http://127.0.0.1:9/"):
+        ask("--extra-index-url http://127.0.0.1:9/\neinops\n")
 
 
 def test_frameworks_share_wheels_or_take_different_cudnns_or_are_refused(ask):

@@ -35,7 +35,9 @@ def with_snapshots(packages: PackageSet, host: Host) -> PackageSet:
     def noted(source: LocalSource) -> LocalSource:
         is_own = host.is_local and not host.layout.system_wide
         path = Path(source.location)
-        in_place = is_own and source.editable and not (source.extension or snapshot.renames(path))
+        in_place = (
+            is_own and source.editable and not (source.extension or snapshot.needs_copy(path))
+        )
         return replace(source, digest="" if in_place else snapshot.digest(path))
 
     return replace(packages, sources=tuple(map(noted, packages.sources)))

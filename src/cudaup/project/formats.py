@@ -65,6 +65,8 @@ def gaps(stack: Stack) -> list[str]:
     found = list(_beyond_wheels(stack))
     if local := [each.location for each in _packages(stack).sources if not each.extension]:
         found.append(f"Then install {listed(local)}, also with --no-deps.")
+    if editable := [line.split()[0] for line in _packages(stack).editable]:
+        found.append(f"The project asks for {listed(editable)} as editable, which this is not.")
     if modules := _loads_by_name(stack):
         found.append(f"For {listed(modules)}, put site-packages/nvidia/*/lib on LD_LIBRARY_PATH.")
     return found

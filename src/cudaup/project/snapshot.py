@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 from cudaup.errors import BadInput
 
 MAX_MB = 100
+_PYPROJECT = "pyproject.toml"
 ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
 # What builds and tools leave behind, in case git does not already ignore it.
 _LEFTOVERS = re.compile(
@@ -25,8 +27,10 @@ def files(path: Path) -> dict[str, Path]:
     """A package's files by their names in the snapshot: all but those that git ignores."""
     if path.is_file():
         return {path.name: path}
-    renamed = renames(path)
-    found = {renamed.get(name, name): path / name for name in _in_git(path) or _walk(path)}
+    found = {name: path / name for name in _in_git(path) or _walk(path)}
+    if table := pyproject(path):
+        found.pop(table.name, None)
+        found[_PYPROJECT] = table
     return {
         name: file
         for name, file in sorted(found.items())
@@ -37,13 +41,13 @@ def files(path: Path) -> dict[str, Path]:
 def pyproject(folder: Path) -> Path | None:
     """Its pyproject.toml, in whatever letter case a copy from Windows has it."""
     names = sorted(os.listdir(folder), reverse=True) if folder.is_dir() else []
-    return next((folder / name for name in names if name.lower() == "pyproject.toml"), None)
+    return next((folder / name for name in names if name.lower() == _PYPROJECT), None)
 
 
-def renames(folder: Path) -> dict[str, str]:
-    """The files that build tools find only under another name."""
+def needs_copy(folder: Path) -> bool:
+    """Whether build tools would refuse its pyproject.toml, for its name or a byte-order mark."""
     file = pyproject(folder)
-    return {file.name: file.name.lower()} if file and not file.name.islower() else {}
+    return bool(file and (file.name, file.read_bytes()) != (_PYPROJECT, _content(_PYPROJECT, file)))
 
 
 def has_cuda(path: Path) -> bool:
@@ -78,12 +82,16 @@ def pack(path: Path) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for name, file in files(path).items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mtime = sizes[file], int(file.stat().st_mtime)
+            member, content = tarfile.TarInfo(name), _content(name, file)
+            member.size, member.mtime = len(content), int(file.stat().st_mtime)
             member.mode = 0o755 if file.stat().st_mode & 0o100 else 0o644
-            with file.open("rb") as content:
-                tar.addfile(member, content)
+            tar.addfile(member, io.BytesIO(content))
     return gzip.compress(buffer.getvalue(), compresslevel=6, mtime=0)
+
+
+def _content(name: str, file: Path) -> bytes:
+    data = file.read_bytes()
+    return data.decode(json.detect_encoding(data)).encode() if name == _PYPROJECT else data
 
 
 def _in_git(folder: Path) -> list[str]:

@@ -100,23 +100,28 @@ def _is_meant(source: Source, requirement: str) -> bool:
     url = requirement.rpartition(" @ ")[2]
     if source.is_local:
         return Path(unquote(urlsplit(url).path)).resolve() == Path(source.location).resolve()
-    return url.split("#")[0] == source.location.split("#")[0]
+    return _bare(url) == _bare(source.location)
+
+
+def _bare(url: str) -> str:
+    return url.partition("#")[0]
 
 
 def _explained(failure: uv.Unsolved, project: Project) -> CudaupError:
     """uv's account, and the lines of the project that it speaks of."""
     text = failure.summary
     if not failure.is_conflict:
-        source = next((s for s in project.sources if s.location.split("#")[0] in text), None)
-        subject = f"get {source.origin}" if source else "solve the packages"
+        origins = [each.origin for each in project.sources if _bare(each.location) in str(failure)]
+        origins += [each.origin for each in project.dependencies if f"/{each.name}/" in text]
+        subject = f"get {origins[0]}" if origins else "solve the packages"
         return CudaupError(f"Could not {subject}. {_shortened(text)}")
     words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*\w", text)}
     lines = project.dependencies + project.limits
-    origins = list(dict.fromkeys(str(line.origin) for line in lines if line.name in words))
-    where = "{lines} cannot be met" + (" together. " if len(origins) > 1 else ". ")
-    template = (where if origins else "") + "{account}"
+    blamed = list(dict.fromkeys(str(line.origin) for line in lines if line.name in words))
+    where = "{lines} cannot be met" + (" together. " if len(blamed) > 1 else ". ")
+    template = (where if blamed else "") + "{account}"
     return Conflict(
-        Reason("packages-conflict", template, lines=origins[:6], account=_shortened(text))
+        Reason("packages-conflict", template, lines=blamed[:6], account=_shortened(text))
     )
 
 
