@@ -15,7 +15,7 @@ def test_a_real_h200_host_keeps_its_driver_and_toolkit():
     assert [gpu.name for gpu in host.machine.gpus] == ["H200"]
     made = plan.install(settings.Request(), host, CATALOG)
     assert as_json(made)["kept"][:2] == ["driver 580.178.04", "CUDA 13.0 in /usr/local/cuda-13.0"]
-    assert [step.id for step in made.steps] == ["shell"]
+    assert [step.id for step in made.steps] == ["shell", "modulefiles"]
 
 
 def test_an_answer_cut_anywhere_never_reads_as_a_bare_host():

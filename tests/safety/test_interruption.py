@@ -16,6 +16,7 @@ HALF_WAY = {
     "build-torch": "mv *torch*/.manifest",
     "shell": "mv */profile.d/cudaup.sh",
     "activate-torch": "mv */kernel.json",
+    "modulefiles": "mv */modulefiles/env/torch",
     "commit": "mv */generations/1.json",
 }
 

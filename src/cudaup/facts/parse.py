@@ -82,9 +82,27 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
         last_change=facts.one("last-run", "(.*)") or "",
         changing="changing" in facts,
     )
-    whole = tuple(each for each in host.machine.pythons if not host.damage(each.path))
-    host = replace(host, machine=replace(host.machine, pythons=whole))
-    return migrated(health.judged(host), facts, catalog)
+    host = migrated(health.judged(replace(host, shared=_is_shared(host, facts))), facts, catalog)
+    return replace(host, machine=replace(host.machine, pythons=_usable_pythons(host)))
+
+
+def _is_shared(host: Host, facts: Facts) -> bool:
+    """A group's prefix is, and so is one on a file system of its own, which may be exported."""
+    apart = len({disk.mount for disk in host.disks.values()}) > 1
+    apart = apart and facts.lines["file-system"] != ["tmpfs"]
+    return not host.layout.system_wide and ("groups" in facts or apart)
+
+
+def _usable_pythons(host: Host) -> tuple[Detected, ...]:
+    """A shared prefix has Pythons of its own, unless its environments are on the host's already."""
+    builds = host.closure(each.folder for each in host.installed.environments)
+    in_use = {need for each in builds if each in host.builds for need in host.builds[each].needs}
+    return tuple(
+        each
+        for each in host.machine.pythons
+        if not host.damage(each.path)
+        and (not host.shared or host.layout.build_of(each.path) or each.path in in_use)
+    )
 
 
 def _layout(facts: Facts, record: Record, prefix_given: bool) -> Layout:

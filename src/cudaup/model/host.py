@@ -117,6 +117,8 @@ class Host:
     """Whether any Python here can run the helpers in remote/py."""
     network_file_system: bool = False
     """Whether the prefix is on one, so that other nodes may be using it."""
+    shared: bool = False
+    """Whether other hosts may come to see the prefix, and not this host's /usr."""
 
     record: Record = field(default_factory=Record)
     files: Mapping[str, str] = field(default_factory=dict)

@@ -1,11 +1,11 @@
-"""Puts what is installed into use. Links, kernels and shell files all follow from an Installed."""
+"""Puts what is installed into use. Links, kernels, profiles and modules follow from it all."""
 
 import json
 from collections.abc import Collection
 
 from cudaup.model.host import Host
 from cudaup.model.installed import TITLES, Environment, Installed
-from cudaup.plan import shell
+from cudaup.plan import modulefiles, shell
 from cudaup.plan.actions import File, Link, Restore, call
 from cudaup.plan.steps import Step
 
@@ -23,7 +23,7 @@ def steps(host: Host, installed: Installed, staged: Collection[str] = ()) -> lis
         link = layout.environment(name)
         actions = (Restore(layout.kernel_spec(name)), Restore(link))
         found.append(Step(f"deactivate-{name}", f"Take the link {link} away", actions))
-    return found
+    return [*found, modulefiles.step(host, installed)]
 
 
 def _activate(host: Host, environment: Environment, staged: bool) -> Step:

@@ -247,8 +247,8 @@ def _build(
         interpreter,
         *(f"{path}/." for path in (toolkit.paths if toolkit else ())),
     ]
-    # Users cannot write bytecode into root's folders, and would compile it at every import.
-    bytecode = ["--compile-bytecode"] if context.layout.system_wide else []
+    # Users cannot write bytecode into another's folders, and would compile it at every import.
+    bytecode = ["--compile-bytecode"] if context.layout.system_wide or context.host.shared else []
     limits, limit_options = packages.build_options(wanted)
     for_cuda_11 = any("-cu11" in line for line in requirements) or any(
         each.cuda.startswith("11.") for each in wanted.frameworks

@@ -292,8 +292,16 @@ def delete(folder: str, running: Dict[str, str]) -> None:
     def turn(path: str) -> Tuple[bool, bool, bool]:
         return path == ".deleting", path in MARKERS, "conda-meta/" in path or "/RECORD" in path
 
+    denied = ""
     for path in sorted(Build(folder).ours(), key=turn):
-        os.unlink(f"{folder}/{path}")
+        try:
+            os.unlink(f"{folder}/{path}")
+        except (
+            PermissionError
+        ):  # In a group's prefix, a member's own pip or Python made its folder.
+            denied = os.path.dirname(f"{folder}/{path}")
+    if denied:
+        print(f"cudaup-note: Left what only another user may delete, such as {denied}.")
     for inner, _, _ in os.walk(folder, topdown=False):
         with suppress(OSError):
             os.rmdir(inner)

@@ -32,6 +32,7 @@ system() {
     folder=$prefix
     until [ -d "$folder" ]; do folder=$(dirname "$folder"); done
     [ -w "$folder" ] && say is writable
+    find "$prefix/" -maxdepth 0 -perm -2070 | grep -q . && say is groups
     stat -f -c 'file-system %T' "$folder"
     df -Pm "$folder" | awk 'NR == 2 { print "free prefix", $4, $6 }'
     df -Pm /usr | awk 'NR == 2 { print "free system", $4, $6 }'

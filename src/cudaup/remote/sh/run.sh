@@ -4,6 +4,7 @@
 # Only events go to stdout; runner/events.py reads them.
 export LC_ALL=C PATH="$prefix/.cudaup/work/bin:$PATH:/usr/sbin:/sbin"
 state=$prefix/.cudaup work=$prefix/.cudaup/work log=$prefix/.cudaup/work/log in_preflight=
+group=
 umask 022
 cd / || exit
 
@@ -49,14 +50,40 @@ require_root_owns() {
     [ -z "$1" ] || require_root_owns "${1%/*}"
 }
 
+# A group manages a prefix whose folders it may write to and pass on (mode 2775). Its members run
+# each other's programs, so nobody else may have been able to put that folder there.
+is_groups() { [ -n "$(find "$1/" -maxdepth 0 -perm -2070 ! -perm -0002 2>/dev/null)" ]; }
+is_open_above() {
+    [ -n "$1" ] && { [ -n "$(find "${1%/*}/" -maxdepth 0 -perm -0002)" ] || is_open_above "${1%/*}"; }
+}
+
+join_group() {
+    [ -z "$system_wide" ] && is_groups "$prefix" && { [ ! -e "$state" ] || is_groups "$state"; } &&
+        ! is_open_above "$(readlink -f "$prefix")" || return 0
+    # Not root as such, who would be running the members' programs.
+    group=$(id -G | tr ' ' '\n' | grep -xF "$(stat -Lc %g "$prefix")") || return 0
+    mkdir() { (umask 002 && command mkdir "$@"); }
+}
+
+# share FOLDER...: lets the group replace what is in them. Only folders need that, and a file may be
+# a hard link into someone's own cache.
+share() {
+    [ -z "$group" ] || find "$@" -type d -user "$(id -u)" ! \( -perm -2070 -group "$group" \) \
+        -exec chgrp "$group" {} + -exec chmod g+rwxs {} + 2>/dev/null || true
+}
+
 take_lock() {
     [ -z "$system_wide" ] || [ -e "$state/record" ] || require_root_owns "$prefix"
+    join_group
     new_folders=$(missing_folders "$prefix")
     [ -e "$state/lock" ] || first_visit=yes
     mkdir -p "$state" || refuse_run "This login may not write to $prefix."
     # shellcheck disable=SC3067 # Every sh on Linux has -O.
-    [ -O "$state" ] || refuse_run "$prefix was installed by the user $(stat -c %U "$state")." \
-        "Run as that user, or name another cuda_prefix."
+    [ -O "$state" ] || [ -n "$group" ] ||
+        refuse_run "$prefix was installed by the user $(stat -c %U "$state")." \
+            "Run as that user or one of the group that manages it, or name another cuda_prefix."
+    [ -z "$group" ] || (umask 002 && : >>"$state/lock") ||
+        refuse_run "The group may not write to $state/lock. Run chmod g+w on it."
     # Only a file that is open for writing is locked across NFS.
     exec 9>>"$state/lock"
     flock -w 5 -E 75 9 || case $? in
@@ -68,6 +95,9 @@ take_lock() {
         "$last_change" | "$this_change") ;;
         *) refuse_run "Another cudaup run changed this host after this one planned. Run again." ;;
     esac
+    # shellcheck disable=SC3067
+    [ ! -e "$work" ] || [ -O "$work" ] || rm -rf "$work" 2>/dev/null ||
+        refuse_run "A run of the user $(stat -c %U "$work") was cut off. Have them run again."
     rm -rf "$work/preflight" "$work/notes"
     mkdir -p "$work/bin" "$work/notes" "$work/downloads" "$work/py" || exit
     use_host_network_settings
@@ -113,6 +143,8 @@ perform() {
     status=$?
     kill $! 2>/dev/null
     snapshot_written
+    share "$work"
+    for mark in "$state"/store/*.incomplete; do share "${mark%.*}"; done
     # In a subshell: writing to a lost connection must not stop the recovery that follows.
     (report_log "$@")
     return 0
@@ -122,6 +154,7 @@ report_log() {
     lines=$(printable <"$log" | without_logins) 2>/dev/null
     if [ -n "${kept_log:-}" ] && [ -e "$state/record" ]; then
         mkdir -p "$state/logs" && umask 077 && printf '== %s\n%s\n' "$title" "$lines" >>"$kept_log"
+        [ -z "$group" ] || chmod g+r "$kept_log"
     fi 2>/dev/null
     # On a full disk the log is lost too.
     [ "$status" = 0 ] || [ "$(df -Pk "$prefix" | awk 'NR == 2 { print $4 }')" -gt 1024 ] ||

@@ -6,7 +6,7 @@
 begin_build() {
     [ -e "$1.incomplete" ] || ! exists "$1" || die "$1 is in the way. Run again."
     mkdir -p "${1%/*}"
-    : >"$1.incomplete"
+    [ -e "$1.incomplete" ] || : >"$1.incomplete"
     rm -rf "$1"
     mkdir "$1"
 }
@@ -16,8 +16,10 @@ begin_build() {
 end_build() (
     folder=$1 && shift
     find "$folder" ! -type d ! -name '.*manifest*' -printf '%s %P\n' | write "$folder/.manifest"
+    share "$folder"
     sync -f "$folder" 2>/dev/null || sync
-    printf '%s\n' "$@" | write "$folder/.complete"
+    # Across NFS, only those who may write to it can tell whether a job holds its lock.
+    printf '%s\n' "$@" | write "$folder/.complete" ${group:+664}
     rm "$folder.incomplete"
 )
 
@@ -26,7 +28,7 @@ stage_build() { : >"$1/.staged"; }
 unstage_build() { rm -f "$1/.staged"; }
 
 # reject_build FOLDER: it failed verification. If nobody has had it, the next try starts afresh.
-reject_build() { [ ! -e "$1/.staged" ] || : >"$1.incomplete"; }
+reject_build() { [ ! -e "$1/.staged" ] || write "$1.incomplete" </dev/null; }
 
 # require_unused FOLDER: of packages' files, which the store's helper does not look into.
 require_unused() {
