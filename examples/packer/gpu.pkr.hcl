@@ -36,6 +36,12 @@ variable "flags" {
   default     = "--torch latest --gpu A10G"
 }
 
+variable "folder" {
+  description = "A folder in which the flags' files are: a project, or a lock file."
+  type        = string
+  default     = null
+}
+
 build {
   sources = ["source.amazon-ebs.ubuntu"]
 
@@ -45,13 +51,28 @@ build {
   }
 
   provisioner "shell" {
+    inline = ["mkdir /tmp/cudaup-files"]
+  }
+
+  dynamic "provisioner" {
+    labels   = ["file"]
+    for_each = var.folder == null ? [] : [var.folder]
+    content {
+      source      = "${provisioner.value}/"
+      destination = "/tmp/cudaup-files"
+    }
+  }
+
+  provisioner "shell" {
     inline = [
       "cloud-init status --wait || true", # It may still be writing apt's sources.
       "sudo apt-get update -qq",
       "sudo apt-get install -qq -o DPkg::Lock::Timeout=600 python3-venv",
       "sudo python3 -m venv /opt/cudaup-command",
       "sudo /opt/cudaup-command/bin/pip install --quiet /tmp/cudaup-*.whl",
-      "sudo /opt/cudaup-command/bin/cudaup apply -y ${var.flags}",
+      "sudo ln -s /opt/cudaup-command/bin/cudaup /usr/local/bin/", # For `cudaup status` on the VMs.
+      "cd /tmp/cudaup-files && sudo /usr/local/bin/cudaup apply -y ${var.flags}",
+      "sudo rm -r /tmp/cudaup-files",
     ]
   }
 }

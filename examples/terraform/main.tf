@@ -22,6 +22,26 @@ variable "user_data_file" {
   default     = null
 }
 
+variable "own_user_data_file" {
+  description = "A cloud-config or script of your own, to join with that."
+  type        = string
+  default     = null
+}
+
+locals {
+  # With cudaup's part last, it adds to the keys of yours. cloud-init tells each part's type itself.
+  parts = [
+    for path in compact([var.own_user_data_file, var.user_data_file]) :
+    "--next-part\nContent-Transfer-Encoding: base64\n\n${filebase64(path)}\n"
+  ]
+  user_data = <<-END
+    Content-Type: multipart/mixed; boundary="next-part"
+    MIME-Version: 1.0
+
+    ${join("", local.parts)}--next-part--
+  END
+}
+
 data "aws_ami" "ubuntu" {
   owners      = ["099720109477"] # Canonical
   most_recent = true
@@ -37,7 +57,7 @@ resource "aws_instance" "gpu" {
   instance_type          = "g5.xlarge"
   key_name               = var.key_name
   vpc_security_group_ids = [var.security_group_id]
-  user_data              = var.user_data_file == null ? null : file(var.user_data_file)
+  user_data_base64       = length(local.parts) == 0 ? null : base64gzip(local.user_data)
   tags                   = { Name = "gpu${count.index}", cudaup = "true" }
 
   root_block_device {

@@ -1,5 +1,8 @@
 """OpenTofu and Packer themselves. docs/cloud.md says how to get them."""
 
+import base64
+import email
+import gzip
 import json
 import shutil
 import subprocess
@@ -90,7 +93,18 @@ def test_the_terraform_example_makes_vms_that_both_inventories_find(ec2, tmp_pat
     ec2.create_key_pair(KeyName="mine")
     firewall = ec2.create_security_group(GroupName="ssh", Description="SSH")["GroupId"]
     variables = ("-var=key_name=mine", f"-var=security_group_id={firewall}")
-    tool("tofu", "apply", "-auto-approve", *variables, cwd=folder)
+    parts = {
+        "own_user_data_file": "#!/bin/sh\necho ${HOME} é\n",
+        "user_data_file": "#cloud-config\n",
+    }
+    for name, text in parts.items():
+        (folder / name).write_text(text)
+    files = (f"-var={name}={name}" for name in parts)
+    tool("tofu", "apply", "-auto-approve", *variables, *files, cwd=folder)
+    vm = ec2.describe_instances()["Reservations"][0]["Instances"][0]["InstanceId"]
+    sent = ec2.describe_instance_attribute(InstanceId=vm, Attribute="userData")["UserData"]["Value"]
+    joined = email.message_from_bytes(gzip.decompress(base64.b64decode(sent)))
+    assert [p.get_payload(decode=True).decode() for p in joined.get_payload()] == [*parts.values()]
     groups = (
         inventory.terraform("gpu_hosts", folder=folder, program="tofu"),
         inventory.aws({"cudaup": "true"}),
@@ -121,7 +135,11 @@ def test_the_packer_example_provisions_a_host_with_no_gpu(lab, mirror, tmp_path)
     text = example.read_text()
     build = text[text.index("variable ") :].replace("amazon-ebs.ubuntu", "null.lab")
     (tmp_path / "lab.pkr.hcl").write_text(source + build)
-    flags = "--torch 2.7 --gpu A10G --source wheels --prefix /opt/gpu"
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/requirements.txt").write_text("torch==2.7.1\n")
+    flags = "--project requirements.txt --env torch --gpu A10G --source wheels --prefix /opt/gpu"
     flags += f" --mirror {mirror.url}"
-    tool("packer", "build", f"-var=wheel={wheel}", f"-var=flags={flags}", ".", cwd=tmp_path)
+    variables = (f"-var=wheel={wheel}", f"-var=flags={flags}", "-var=folder=project")
+    tool("packer", "build", *variables, ".", cwd=tmp_path)
+    assert "requirements" not in host.run("ls -R /tmp", check=False).stdout
     host.run("/opt/gpu/envs/torch/bin/python -c 'import torch'")

@@ -82,6 +82,18 @@ def test_from_a_wrong_hash_through_bounded_reboots_to_done(lab, mirror, tmp_path
     ok, result, ran = boot(3)
     assert (ok, result["state"], result["boots"], ran) == (False, "failed", 3, ["cudaup"])
 
+    lock = b"a lock of any size"
+    new_instance(f"--lock={mirror.url}/gpu.lock#sha256={hashlib.sha256(lock).hexdigest()}")
+    mirror.add_file("gpu.lock", "another lock")
+    ok, result, ran = boot(0)
+    assert (ok, ran) == (False, []) and "gpu.lock does not have the expected hash" in result[
+        "error"
+    ]
+    mirror.add_file("gpu.lock", lock)
+    assert boot(0, "--again")[0]
+    path = (host.root / "srv/given").read_text().split("--lock=/")[1].strip()
+    assert (host.root / path).read_bytes() == lock
+
     new_instance("--no-reboot")
     before = host.boot_id()
     ok, result, _ = boot(3)

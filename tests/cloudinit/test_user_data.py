@@ -123,7 +123,7 @@ def test_sources_that_are_refused(url, cause):
 def test_text_stays_text(flags):
     text = user_data(SOURCE, flags, catalog.load())
     assert wanted(text)["flags"] == flags
-    assert text.isascii() and set(yaml.safe_load(text)) == {"merge_how", "write_files"}
+    assert text.isascii() and set(yaml.safe_load(text)) == {"merge_how", "write_files", "bootcmd"}
 
 
 def lock_file(folder, wheels, **settings):
@@ -151,6 +151,21 @@ def test_lock_files_that_cannot_travel(tmp_path, wheels, mirror, cause):
     ran = cloud_init("--lock", lock_file(tmp_path, wheels, cuda_mirror=mirror))
     assert (ran.exit_code, ran.stdout) == (2, "")
     assert cause in ran.stderr and "hunter2" not in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["https://files.example/gpu.lock"], "#sha256="),
+        ([f"https://me:hunter2@files.example/gpu.lock#sha256={HASH}"], "no login"),
+        ([f"s3://bucket/gpu.lock#sha256={HASH}"], "takes a file, or a URL"),
+        ([f"https://files.example/gpu.lock#sha256={HASH}", "--os=debian-12"], "cudaup plan"),
+    ],
+)
+def test_lock_urls_that_are_refused(flags, cause):
+    ran = cloud_init("--lock", *flags)
+    assert (ran.exit_code, ran.stdout) == (2, "")
+    assert cause in unwrapped(ran.stderr) and "hunter2" not in ran.stderr
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import click
 from cudaup import catalog, settings
 from cudaup.cli import options
 from cudaup.cloudinit import source, user_data
-from cudaup.errors import Conflict
+from cudaup.errors import BadInput, Conflict
 from cudaup.facts.bare import bare_host
 from cudaup.plan import install
 from cudaup.report import plan as text
@@ -19,8 +19,9 @@ from cudaup.report import plan as text
 )
 @options.setting_flags(settings.keys_for("cloud-init"))
 @click.option("--reboot/--no-reboot", default=True, help="Default: reboot if the driver needs it.")
+@click.option("--boothook", is_flag=True, help="Print a script, and not a cloud-config.")
 @options.machine_flags
-def cloud_init(url: str, reboot: bool, **flags: Any) -> None:
+def cloud_init(url: str, reboot: bool, boothook: bool, **flags: Any) -> None:
     """Print user-data that sets a VM up at its first boot.
 
     With --os it first plans for that machine, and prints no user-data if there is a conflict. On
@@ -37,8 +38,18 @@ def cloud_init(url: str, reboot: bool, **flags: Any) -> None:
     origin, known = source.parse(url), catalog.load()
     machine = options.described(flags, known)
     data = options.given(flags, local=False)
+    lock_url = (
+        source.parse_lock(data.pop("cuda_lock")) if "://" in data.get("cuda_lock", "") else None
+    )
+    if lock_url and machine:
+        raise BadInput(
+            "Only the VM downloads the lock file, so --os has nothing to plan with. "
+            "To check it, give the file itself to `cudaup plan`."
+        )
     request = settings.parse(data, known, strict=True)
     lines = ["Nothing was resolved. Add --os and a GPU to find a conflict before the VM starts."]
+    if lock_url:
+        lines = ["Nothing was resolved. The VM downloads the lock file, and checks its hash."]
     if machine:
         # Here it only describes. On the VM it would let a missing GPU pass.
         data.pop("cuda_gpu", None)
@@ -52,6 +63,7 @@ def cloud_init(url: str, reboot: bool, **flags: Any) -> None:
     data.pop("cuda_lock", None)
     names = {option.name: option.opts[0] for option in cloud_init.params}
     words = [f"{names[key]}={data[key]}" for key in names if key and key in data]
-    document = user_data(origin, words, known, reboot=reboot, lock=request.lock)
+    lock = lock_url or request.lock
+    document = user_data(origin, words, known, reboot=reboot, lock=lock, boothook=boothook)
     click.echo("\n".join(lines), err=True)
     click.echo(document, nl=False)

@@ -1,4 +1,4 @@
-"""Where the VM gets cudaup from. No message repeats the URL, which may hold a password."""
+"""Where the VM gets cudaup and a lock from. No message repeats a URL, which may hold a password."""
 
 import re
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ _URL = re.compile(
     r"(?P<scheme>[a-z+]+)://(?P<host>[\w.:\[\]-]*)(?P<path>/[\w./~%+@-]+)(#(?P<fragment>.+))?",
     re.ASCII | re.IGNORECASE,
 )
+_HASH = r"sha256=[0-9a-f]{64}"
 _FORMS = (
     "--from takes the URL of cudaup's wheel, such as "
     "https://files.example/cudaup-0.1.0-py3-none-any.whl#sha256=HASH, or of its git repository, "
@@ -26,15 +27,23 @@ class Origin:
     sha256: str | None = None
 
 
+def parse_lock(text: str) -> Origin:
+    """The hash is never optional: without it the file would lock nothing."""
+    url = _URL.fullmatch(_public("--lock", text))
+    scheme = url["scheme"].lower() if url else ""
+    if (
+        not url
+        or scheme not in ("https", "http", "file")
+        or (scheme == "file") == bool(url["host"])
+    ):
+        raise BadInput("--lock takes a file, or a URL such as https://HOST/gpu.lock#sha256=HASH.")
+    if not re.fullmatch(_HASH, fragment := (url["fragment"] or "").lower()):
+        raise BadInput("End the URL in --lock with #sha256= and what sha256sum prints.")
+    return Origin(f"{scheme}://{url['host']}{url['path']}", fragment[-64:])
+
+
 def parse(text: str) -> Origin:
-    text = text.strip().strip("'\"")
-    if len(text) > MAX_LENGTH:
-        raise BadInput(f"--from is longer than {MAX_LENGTH} characters.")
-    if re.match(r"[^/]*@[^/]*:|[^/]*://[^/]*@|(git\+)?ssh:", text) or "?" in text:
-        raise BadInput(
-            "--from must need no login: no user, password, SSH key or query. "
-            "Any program on the VM can read its user-data."
-        )
+    text = _public("--from", text)
     if "://" not in text and re.search(r"\.whl(#|$)", text):
         raise BadInput(
             "A wheel does not fit in user-data. Put it where the VM can download it and give that "
@@ -58,11 +67,23 @@ def parse(text: str) -> Origin:
 
     if _project(path) != "cudaup":
         raise BadInput(_FORMS)
-    if fragment and not re.fullmatch(r"sha256=[0-9a-f]{64}", fragment.lower()):
+    if fragment and not re.fullmatch(_HASH, fragment.lower()):
         raise BadInput("After the # in --from come sha256= and 64 hexadecimal digits.")
     if transport == "http" and not fragment:
         raise BadInput("Over plain http, end the URL with #sha256= and what sha256sum prints.")
     return Origin(address, fragment and fragment[-64:].lower())
+
+
+def _public(flag: str, text: str) -> str:
+    text = text.strip().strip("'\"")
+    if len(text) > MAX_LENGTH:
+        raise BadInput(f"{flag} is longer than {MAX_LENGTH} characters.")
+    if re.match(r"[^/]*@[^/]*:|[^/]*://[^/]*@|(git\+)?ssh:", text) or "?" in text:
+        raise BadInput(
+            f"{flag} must need no login: no user, password, SSH key or query. "
+            "Any program on the VM can read its user-data."
+        )
+    return text
 
 
 def _project(path: str) -> str | None:

@@ -57,6 +57,8 @@ def deploy(wanted: Dict[str, Any], result: Dict[str, Any]) -> None:
     WORK.mkdir(0o700)
     keep_cloud_init_waiting()
     if not installed:
+        if wanted["lock"]:
+            fetch(*wanted["lock"]).replace(HERE / "cudaup.lock")
         install(wanted)
     status = run(TOOL / "bin/cudaup", "apply", "-y", "--json", *wanted["flags"])
     (host,) = json.loads((WORK / "answer").read_text())["hosts"]
