@@ -12,7 +12,7 @@ from cudaup.lines import wrap
 from cudaup.spelling import nearest
 
 COMMANDS = (
-    *("resolve", "plan", "apply", "run", "verify", "diagnose", "history", "rollback"),
+    *("resolve", "plan", "apply", "run", "status", "verify", "diagnose", "history", "rollback"),
     *("clean", "remove", "lock", "export", "cloud-init", "catalog"),
 )
 ALIASES = {"install": "apply", "uninstall": "remove", "doctor": "diagnose"}

@@ -10,7 +10,7 @@ import click
 
 from cudaup.cli.options import Command, given, json_flag
 from cudaup.errors import BadInput, CudaupError
-from cudaup.model.task import Apply, Task
+from cudaup.model.task import Apply, Status, Task
 
 HERE = "@local"
 
@@ -47,7 +47,7 @@ class Fleet:
         from cudaup.runner import new_run
 
         self.as_json, self.run = flags.get("as_json"), new_run()
-        self._log = log.start(self.run, verbose=flags["verbose"])
+        self._log = log.start(self.run, verbose=flags["verbose"], keep=task != Status())
         is_live = sys.stderr.isatty() and not flags["verbose"]
         self._listener = progress.LiveProgress() if is_live else progress.PlainProgress()
         data = given(flags, local=flags["inventory"] == HERE)

@@ -59,4 +59,9 @@ class Clean:
     """Days since a build was last active. None: a week on a network file system, else none."""
 
 
-Task = Apply | Verify | Rollback | Remove | Clean
+@dataclass(frozen=True)
+class Status:
+    """Only look, and do not wait for another run to end."""
+
+
+Task = Apply | Status | Verify | Rollback | Remove | Clean

@@ -11,7 +11,7 @@ KEPT = 200
 logger = logging.getLogger("cudaup")
 
 
-def start(run: Run, *, verbose: bool = False) -> Path | None:
+def start(run: Run, *, verbose: bool = False, keep: bool = True) -> Path | None:
     """Open the run's log and give its path, or None where the home folder cannot hold one."""
     logger.setLevel(logging.DEBUG)
     logger.propagate = False
@@ -19,6 +19,8 @@ def start(run: Run, *, verbose: bool = False) -> Path | None:
     if verbose:
         logger.addHandler(handler := logging.StreamHandler())
         handler.addFilter(lambda record: record.levelno == logging.DEBUG)  # Steps are shown anyway.
+    if not keep:  # What a timer runs would soon push every other log out.
+        return None
     try:
         state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
         folder = state_home / "cudaup/logs"

@@ -11,7 +11,7 @@ from functools import cached_property
 from cudaup import plan as planner
 from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.model.generation import Run
-from cudaup.model.task import Apply, Clean, Remove, Rollback, Task, Verify
+from cudaup.model.task import Apply, Clean, Remove, Rollback, Status, Task, Verify
 from cudaup.plan import Plan
 from cudaup.plan.target import require_installed
 from cudaup.runner.schedulers import Scheduler
@@ -68,7 +68,8 @@ class Job:
         try:
             host = self.session.gather(
                 deleting=isinstance(self.task, Remove | Clean),
-                updates=isinstance(self.task, Apply) and not self.session.request.prefix,
+                updates=isinstance(self.task, Apply | Status) and not self.session.request.prefix,
+                patient=not isinstance(self.task, Status),
             )
             self.session.planned_after = host.last_change
         except CudaupError as error:

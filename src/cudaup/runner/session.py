@@ -90,8 +90,10 @@ class Session:
         log.info("%s: %s", self.name, title)
         self.listener.step(self.name, title)
 
-    def gather(self, *, deleting: bool = False, updates: bool = False) -> Host:
-        """Read the host's facts in one command, once any other run there has ended."""
+    def gather(
+        self, *, deleting: bool = False, updates: bool = False, patient: bool = True
+    ) -> Host:
+        """Read the host's facts in one command: if `patient`, once any other run has ended."""
         self.transport.open()
         prefix, deadline = self.request.prefix, time.monotonic() + WAIT_SECONDS
         for attempt in range(WAIT_SECONDS):
@@ -99,7 +101,7 @@ class Session:
             _, output = self.transport.run(probe, timeout=300)
             host = facts.parse(output, self.catalog, prefix_given=bool(prefix))
             self.host = replace(host, is_local=self.name == "@local")
-            if not self.host.changing:
+            if not (self.host.changing and patient):
                 return self.host
             if time.monotonic() > deadline:
                 break
