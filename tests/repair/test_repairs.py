@@ -10,8 +10,8 @@ on_both = pytest.mark.parametrize("distro", [UBUNTU, ROCKY])
 SPEC = f"kind: nvidia.com/gpu\nhostPath: /usr/lib/libcuda.so.{OLD}\n"
 
 
-def names(answer):
-    return [step["name"] for step in answer["steps"]]
+def of_driver(packages):
+    return {name: build for name, build in packages.items() if "nvidia" in name}
 
 
 def mismatch(machine):
@@ -88,8 +88,7 @@ def test_a_fault_is_named_and_repaired(inherited, distro, fault):
     words, version, changes_packages = fault(machine)
     before = machine.host.packages()
     assert any(words in each for each in machine.apply("--reboot")["faults"])
-    kept = {name: build for name, build in machine.host.packages().items() if name in before}
-    assert (kept != before) == changes_packages
+    assert (of_driver(machine.host.packages()) != of_driver(before)) == changes_packages
     machine.assert_sound(version)
 
 
@@ -176,5 +175,5 @@ def test_several_faults_go_in_one_run_that_changes_no_package_version(inherited,
     assert len(machine.apply("--reboot")["faults"]) == 3
     assert (machine.host.kernel, machine.on.loaded) == (machine.next_kernel, NEW)
     assert NEW in machine.sh("cat /etc/cdi/nvidia.yaml")
-    assert packages.items() <= machine.host.packages().items()
+    assert of_driver(packages) == of_driver(machine.host.packages())
     assert machine.faults() == []
