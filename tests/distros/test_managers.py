@@ -41,7 +41,7 @@ def libraries(*names):
 
 def call(host, distro, commands, check=True):
     """Runs functions of the shell libraries, as a step does."""
-    functions = libraries("packages", "driver", *DISTROS[distro][1])
+    functions = libraries("packages", "driver_parts", "driver", "modules", *DISTROS[distro][1])
     start = 'mkdir -p "$work/bin" "$work/notes"; set -e; use_packages'
     script = "\n".join(["{", "prefix=/opt/cudaup", *functions, start, commands, "}\n"])
     return host.run("sh", user="root", input=script, check=check)

@@ -70,6 +70,24 @@ def test_headers_that_are_gone_take_the_newest_kernel(stage, distro):
     assert newer.startswith(on.host.packages()[whole].removesuffix(".x86_64"))
 
 
+def test_a_failed_update_takes_its_kernel_back_and_a_rollback_past_one_is_refused(stage):
+    on, newest = stage(secure_boot=True), "6.8.0-90-generic"
+    on.succeeds("apply", *DRIVER_ONLY)
+    on.host.reboot()
+    packages = on.host.packages()
+    distros.publish(on.host.root, UBUNTU, driver="580.178.04", kernel=newest)
+    # Stands for any failure after the transaction.
+    on.host.run(
+        "cd /etc/modules-load.d; rm cudaup.conf; mkdir .cudaup.conf.cudaup-new", user="root"
+    )
+    assert on.error("apply", "--update", "--reboot").endswith("Rolled back.")
+    assert on.host.packages() == packages and on.driver_computes()
+
+    on.host.run("rmdir /etc/modules-load.d/.cudaup.conf.cudaup-new", user="root")
+    on.succeeds("apply", "--update", "--reboot")
+    assert f"no signed module for kernel {newest}" in on.error("rollback")
+
+
 def test_an_exclusion_of_kernels_does_not_keep_the_running_ones_headers_away(stage):
     on = stage(distro="rocky-9")
     on.host.run("echo 'exclude=kernel*' >>/etc/dnf/dnf.conf", user="root")

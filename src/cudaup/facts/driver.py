@@ -28,9 +28,11 @@ def state(facts: Facts) -> DriverState:
         for _, other, another in builds
         if name == other and build != another and not re.search("^kmod-nvidia-[0-9]|-kmp-", name)
     }
+    first = facts.one("library", r"(?!.*/compat)(.*/libcuda\.so.*)") or ""
+    library = facts.one("library", rf"(?!.*/compat).*/libcuda\.so\.({RELEASE})")
     service = facts.one("fabric-manager", "(.*)")
     return DriverState(
-        library=facts.one("library", rf"(?!.*/compat).*/libcuda\.so\.({RELEASE})"),
+        library=None if first.startswith("/usr/lib/wsl/") else library,
         nvml=facts.one("library", rf".*/libnvidia-ml\.so\.({RELEASE})"),
         sources=frozenset(each for (each,) in facts.all("module-source", rf".*-({RELEASE})/.*")),
         packages=tuple(
@@ -41,6 +43,7 @@ def state(facts: Facts) -> DriverState:
         lost_files=dict(facts.pairs("lost-driver-file", rf"({NAME}) ({PATH})")),
         runfile="runfile" in facts,
         in_container="driver-container" in facts,
+        blacklisted="blacklisted" in facts,
         lacks_device_nodes="without-device-nodes" in facts,
         fabric_manager_runs=None
         if service is None
@@ -79,7 +82,8 @@ def installed(
     )
     return Driver(
         version,
-        _module(facts, own, found.prebuilt),
+        # akmods picks the kind of module by the GPU, under one name.
+        _module(facts, {} if found.uses_akmods else own, found.prebuilt),
         origin,
         busy="busy" in facts,
         held=tuple(name for (name,) in facts.all("held", r"([\w*][\w.+*:-]*)")),

@@ -47,11 +47,9 @@ def judged(host: Host) -> Host:
 def kernels_without_module(host: Host, release: str) -> list[Kernel]:
     """The running kernel needs none on disk while it has the right one loaded."""
     running, next_boot = host.kernels[0], host.kernels[-1]
-    # Fedora's akmods builds the module as a new kernel boots.
-    builds_at_boot = any(name.startswith("akmod") for name in host.driver_state.names)
     needed = [
         *([running] if host.loaded != release and not host.reboot_pending else []),
-        *([next_boot] if next_boot.bootable and not builds_at_boot else []),
+        *([next_boot] if next_boot.bootable and not host.driver_state.uses_akmods else []),
     ]
     return [kernel for kernel in dict.fromkeys(needed) if not kernel.has(release)]
 
@@ -90,7 +88,7 @@ def _faults(host: Host) -> Iterator[Fault]:
         on_disk = list(_on_disk(host, driver))
         yield from on_disk
         if host.machine.gpus and not host.reboot_pending:
-            yield from _in_kernel(host, driver, explained=bool(on_disk))
+            yield from _in_kernel(host, driver, on_disk)
             yield from _fabric_manager(host, driver)
         specs = dict.fromkeys(path for path, _ in state.cdi_specs)
         for path in (each for each in specs if (each, driver.version) not in state.cdi_specs):
@@ -104,6 +102,8 @@ def _faults(host: Host) -> Iterator[Fault]:
 def _is_the_hosts_own(host: Host) -> bool:
     """A module may be loaded by a container, or on a system whose files are laid out otherwise."""
     state = host.driver_state
+    if state.in_container and host.loaded and not host.kernels[0].has(host.loaded):
+        return False
     return bool(state.library or state.releases or (host.packages and not state.in_container))
 
 
@@ -132,7 +132,8 @@ def _on_disk(host: Host, driver: Driver) -> Iterator[Fault]:
     if is_foreign or driver.origin in ("dgx", "vgpu"):
         again = None
     if is_interrupted and again:
-        yield Fault("partial-driver", "a change of driver was interrupted", "install")
+        how = again if _was_in_place(host) else "install"
+        yield Fault("partial-driver", "a change of driver was interrupted", how)
     elif state.interrupted:
         text = f"the install of {_some(state.interrupted)} was not finished"
         yield Fault("interrupted-transaction", text, again)
@@ -143,24 +144,40 @@ def _on_disk(host: Host, driver: Driver) -> Iterator[Fault]:
         yield Fault(
             "mixed-drivers", text + (", one from a runfile" if state.runfile else ""), again
         )
-    elif state.lost_files:
+    elif state.lost_files and not (state.runfile and state.library):  # It moves theirs away.
         text = f"{_some(list(state.lost_files.values()))} is missing from the driver"
         yield Fault("lost-driver-files", text, again)
     elif not state.library:
         yield Fault("partial-driver", f"driver {driver.version} has no libcuda", again)
     else:
-        builds = driver.version in state.sources and not state.prebuilt
-        repair: Repair | None = (
-            "steps" if builds else again if state.prebuilt else again and "install"
-        )
-        if builds and _refuses_dkms(host) and not state.runfile:
-            repair = again and "install"
+        repair, fix = _module_repair(host, driver, again)
         for kernel in kernels_without_module(host, driver.version):
             which = "is running" if kernel == host.kernels[0] else "boots next"
-            text = (
-                f"kernel {kernel.release}, which {which}, has no module of driver {driver.version}"
-            )
-            yield Fault("no-module", text, repair)
+            text = f"kernel {kernel.release}, which {which}, has no module of driver"
+            yield Fault("no-module", f"{text} {driver.version}", repair, fix)
+
+
+def _was_in_place(host: Host) -> bool:
+    """Whether the interrupted change kept the driver's branch and its kind."""
+    before = host.pending and host.pending.before.driver
+    after = host.pending and host.pending.after.driver
+    if not (before and after) or branch(before.version) != branch(after.version):
+        return False
+    return replace(before, version=after.version) == after
+
+
+def _module_repair(host: Host, driver: Driver, again: Repair | None) -> tuple[Repair | None, str]:
+    state = host.driver_state
+    if state.prebuilt:
+        return again, ""
+    if state.module_packages and not state.uses_dkms:
+        return (
+            None,
+            f"Install its module's package for that kernel, like {max(state.module_packages)}.",
+        )
+    if driver.version in state.sources and (state.runfile or not _refuses_dkms(host)):
+        return "steps", ""
+    return again and "install", ""
 
 
 def _refuses_dkms(host: Host) -> bool:
@@ -168,20 +185,37 @@ def _refuses_dkms(host: Host) -> bool:
     return host.machine.secure_boot and not (host.machine.dkms_key_enrolled or host.loaded)
 
 
-def _in_kernel(host: Host, driver: Driver, *, explained: bool) -> Iterator[Fault]:
+def _in_kernel(host: Host, driver: Driver, on_disk: list[Fault]) -> Iterator[Fault]:
     if holders := sorted(host.holders & OPEN_DRIVERS):
-        yield Fault("open-driver", f"{holders[0]} holds the GPU")
+        fault = Fault("open-driver", f"{holders[0]} holds the GPU")
+        # It must not be taken away unless NVIDIA's module can load in its place.
+        if any(not each.repair for each in on_disk):
+            yield replace(fault, repair=None, fix="Repair the driver's files first.")
+        else:
+            yield _unless_refused(host, fault)
     elif host.loaded and host.loaded != driver.version:
         text = f"the loaded module is {host.loaded}, and the libraries are {driver.version}"
         yield Fault("module-mismatch", text)
     elif host.loaded and host.driver_state.lacks_device_nodes:
         yield Fault("device-nodes", "the GPUs' device nodes are missing from /dev")
-    elif not (host.loaded or explained or host.holders == {"vfio-pci"}):
-        text = "the driver's module is not loaded"
-        if _refuses_dkms(host) and any("dkms" in n for n in host.driver_state.module_packages):
-            yield Fault("module-not-loaded", f"{text}, and Secure Boot refuses DKMS's", "install")
+    elif not (host.loaded or on_disk or host.holders == {"vfio-pci"}):
+        fault = Fault("module-not-loaded", "the driver's module is not loaded")
+        if host.desktop and host.driver_state.blacklisted:  # A laptop on its other GPU.
+            yield replace(fault, repair=None, fix="Lift its blacklist, as with prime-select.")
         else:
-            yield Fault("module-not-loaded", text)
+            yield _unless_refused(host, fault)
+
+
+def _unless_refused(host: Host, fault: Fault) -> Fault:
+    """The fault, with another repair where Secure Boot may refuse a module that was built here."""
+    state = host.driver_state
+    is_built_here = state.runfile or state.uses_dkms or state.uses_akmods
+    if not (is_built_here and _refuses_dkms(host)):
+        return fault
+    text = f"{fault.text}, and Secure Boot may refuse a module that was built here"
+    if state.uses_dkms and not state.runfile:
+        return Fault(fault.code, text, "install")
+    return Fault(fault.code, text, None, "Enrol the key that signs it, or turn Secure Boot off.")
 
 
 def _fabric_manager(host: Host, driver: Driver) -> Iterator[Fault]:
@@ -196,9 +230,9 @@ def _fabric_manager(host: Host, driver: Driver) -> Iterator[Fault]:
     if releases and driver.version not in releases:
         text = f"Fabric Manager is {max(releases)}, and the driver is {driver.version}"
         yield Fault("fabric-manager", text, repair, by_hand)
-    elif state.fabric_manager_runs is None:
+    elif state.fabric_manager_runs is None and not driver.busy:  # Else its hypervisor runs it.
         yield Fault("fabric-manager", "NVSwitch has no Fabric Manager", repair, by_hand)
-    elif not state.fabric_manager_runs:
+    elif state.fabric_manager_runs is False:
         yield Fault("fabric-manager", "Fabric Manager is stopped or disabled")
 
 

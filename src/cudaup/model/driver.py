@@ -37,6 +37,7 @@ class DriverState:
     runfile: bool = False
     in_container: bool = False
     """Whether it runs from a container, as Kubernetes' GPU Operator has it."""
+    blacklisted: bool = False
     lacks_device_nodes: bool = False
     fabric_manager_runs: bool | None = None
     """Whether it runs, and will after a reboot. None where it is not installed."""
@@ -56,6 +57,15 @@ class DriverState:
     @property
     def fabric_packages(self) -> dict[str, str]:
         return self._matching(_FABRIC)
+
+    @property
+    def uses_dkms(self) -> bool:
+        return any(re.search("dkms|driver-G[0-9]+$", name) for name in self.module_packages)
+
+    @property
+    def uses_akmods(self) -> bool:
+        """RPM Fusion's way, which builds the module as a new kernel boots."""
+        return any(name.startswith("akmod") for name in self.names)
 
     @property
     def prebuilt(self) -> str | None:

@@ -54,7 +54,7 @@ def steps(context: PlanContext) -> list[Step]:
 def reloads(context: PlanContext) -> bool:
     """Whether the plan swaps the module in the running kernel."""
     host, faults = context.host, _to_repair(context)
-    if not (host.machine.gpus and host.layout.system_wide):
+    if not (host.machine.gpus and host.layout.system_wide) or host.holders == {"vfio-pci"}:
         return False
     driver = host.machine.driver
     builds_own = "no-module" in faults and driver and driver.version != host.loaded

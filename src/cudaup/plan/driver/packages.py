@@ -49,6 +49,8 @@ def install(context: PlanContext) -> Step:
     names = _own_names(context, manager) if choice.in_place else _names(context, manager)
     if names.prebuilt:
         needs = kernels.for_signed(context, manager, names.prebuilt)
+    elif choice.in_place and not host.driver_state.uses_dkms:
+        needs = kernels.KernelNeeds()
     else:
         needs = kernels.for_dkms(context, manager, host.kernels)
     needs = _with_interrupted_kernel(host, needs)

@@ -100,7 +100,9 @@ class Dnf(Rpm):
         stream = f"{choice.branch}-{'open' if choice.module == 'open' else 'dkms'}"
         enable = call("enable_stream", stream, does=f"dnf module enable nvidia-driver:{stream}")
         lock = Call('lock "$version-*" $(driver_names)', "# versionlock the driver at $version")
-        return [*([enable] if self.row.streams else []), *self._plugin(), lock]
+        # Precompiled modules have streams of their own.
+        switches = not choice.in_place or self.context.host.driver_state.uses_dkms
+        return [*([enable] if self.row.streams and switches else []), *self._plugin(), lock]
 
     def hold(self, label: str, names: list[str], version: str) -> list[Action]:
         return [*self._plugin(), *super().hold(label, names, version)]

@@ -175,13 +175,28 @@ repack() (
 unpack_again() {
     replay_journal
     held=$(held_packages | only "$1")
-    dpkg --unpack --force-confold --force-confmiss "$3/$1"_*.deb
+    find "$3" -maxdepth 1 -name "$1_*${2#*:}_*.deb" -exec dpkg --unpack --force-confold --force-confmiss {} +
     [ -z "$held" ] || apt-mark hold "$1"
 }
 
 reinstall() {
     dpkg --install --force-confold --force-confmiss --force-depends --auto-deconfigure "$1"/*.deb
     xargs -r apt-mark auto <"$1/automatic"
+}
+
+# Ubuntu's signed modules are for certain kernels only. These are the packages that follow the newest.
+save_kernel_packages() {
+    grep -q '^linux-modules-nvidia' "$1/packages" && mkdir -p "$1/kernel" || return 0
+    installed | grep -E '^linux-(image-|headers-)?[a-z]+(-hwe-[0-9.]+)? ' | while read -r name version; do
+        repack "$name" "$version" "$1/kernel" </dev/null
+    done
+}
+
+# take_back_kernel RELEASE FOLDER: one that came with a change of driver, which is being undone.
+# shellcheck disable=SC2046
+take_back_kernel() {
+    [ -d "$2/kernel" ] && dpkg --install --force-depends "$2"/kernel/*.deb &&
+        dpkg --purge $(present | grep -E "^linux-.*-${1%%-[a-z]*}(-|\$)")
 }
 
 held_packages() { in_state '^h'; }

@@ -15,7 +15,7 @@ fetch_driver() (
     if ! has_runfile && [ -e "$state/drivers/$1/packages" ] &&
         [ "$(cat "$state/drivers/$1/packages")" = "$(driver_and_meta_packages)" ]; then
         cp -al "$state/drivers/$1" "$into"
-        rm -rf "$into/files" "$into/paths" "$into/held"
+        rm -rf "$into/files" "$into/paths" "$into/held" "$into/kernel" "$into/kernels"
     else
         mkdir -p "$into"
         driver_and_meta_packages >"$into/packages"
@@ -24,7 +24,9 @@ fetch_driver() (
         done <"$into/packages"
         ! has_runfile || save_runfile "${1%%-*}" "$into"
     fi
-    held_packages | only_the_driver >"$into/held"
+    { held_packages | only_the_driver; held_packages | only_meta_packages; } >"$into/held"
+    bootable_kernels >"$into/kernels"
+    save_kernel_packages "$into"
 )
 
 # A driver that the host came with is not cudaup's to remove, nor is one that takes its place.
@@ -147,7 +149,10 @@ restore_driver() {
     [ ! -s "$saved/packages" ] || without_starting_services reinstall "$saved"
     [ ! -s "$saved/held" ] || xargs apt-mark hold <"$saved/held"
     [ ! -e "$saved/runfile" ] || restore_runfile "$saved"
-    [ "$1" = none ] || build_modules "$release_saved"
+    if [ "$1" != none ]; then
+        kernels="$kernels $(kernels_since "$saved")"
+        build_modules "$release_saved"
+    fi
     sed -n 's/^service //p' "$state/record" | while read -r name; do enable_services "$name"; done
     snapshot_written
     touch "$saved/paths"
@@ -165,16 +170,33 @@ restore_driver() {
     confirm_driver
 }
 
-# After a new driver has failed.
+# kernels_since FOLDER: those that have come since that driver was saved.
+kernels_since() { [ ! -e "$1/kernels" ] || bootable_kernels | except "$(cat "$1/kernels")" | sort -V | xargs; }
+
+# After a new driver has failed. A kernel that came with it must not boot with no module.
 revert_driver() {
     [ -e "$state/driver-to-verify" ] || return 0
-    restore_driver "$(cat "$state/driver-to-verify")"
+    previous_key=$(cat "$state/driver-to-verify")
+    restore_driver "$previous_key"
     ended driver && ended load && ended fabric
+    for release in $(kernels_since "$state/drivers/$previous_key"); do
+        has_module "$release" || { [ "$release" != "$(uname -r)" ] && take_back_kernel "$release" "$saved"; } ||
+            die "The previous driver has no module for the new kernel $release. Boot the previous kernel."
+    done
+}
+
+# require_module_saved KEY: DKMS can build one for a later kernel, but a signed one cannot be made.
+require_module_saved() {
+    ! grep -qs '^linux-modules-nvidia' "$state/drivers/$1/packages" ||
+        grep -q "^linux-modules-nvidia.*-${kernels##* } " "$state/drivers/$1/packages" ||
+        die "The saved driver has no signed module for kernel ${kernels##* }, which came later." \
+            "Boot the previous kernel and remove that one, then run again."
 }
 
 # roll_back_driver FROM TO. FROM is saved, so that this can be undone.
 roll_back_driver() {
     if [ -n "$in_preflight" ]; then
+        require_module_saved "$2"
         grep -qsx driver "$state/unfinished" || fetch_driver "$1"
         return
     fi

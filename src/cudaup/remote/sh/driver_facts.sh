@@ -13,14 +13,16 @@ driver() {
     grep -rqs '^[^#]*/cuda/repos/ubuntu' /etc/apt/sources.list /etc/apt/sources.list.d &&
         say is nvidia-ubuntu
     [ -e /run/nvidia/driver ] && say is driver-container
+    grep -qsE '^(blacklist nvidia|alias nvidia off) *$' /etc/modprobe.d/*.conf /lib/modprobe.d/*.conf &&
+        say is blacklisted
     has nvidia-gridd && say is gridd
     names=$(say "$packages" | cut -d' ' -f2 | sort -u)
     say "$names" | only_meta_packages | each meta-package
     names=$(say "$names" | only_the_driver)
     if [ -n "$names" ]; then
         say "$names" | each driver-package
-        # shellcheck disable=SC2086
-        lost_files $names | each lost-driver-file
+        # shellcheck disable=SC2046,SC2086 # dpkg wants the CPU of one that is there for two.
+        lost_files $(dpkg-query -Wf '${binary:Package} ' $names || say "$names") | each lost-driver-file
         holds | only_the_driver | each held
     fi
 

@@ -40,7 +40,7 @@ module_versions() {
 
 # "PATH VERSION" for each driver whose files a CDI spec names.
 cdi_specs() {
-    grep -ls nvidia.com/gpu /etc/cdi/*.yaml /etc/cdi/*.json /run/cdi/*.yaml /run/cdi/*.json |
+    grep -lsE 'kind"?: *"?nvidia\.com/gpu\b' /etc/cdi/*.yaml /etc/cdi/*.json /run/cdi/*.yaml /run/cdi/*.json |
         while read -r spec; do
             grep -owE '[0-9]{3}\.[0-9]+(\.[0-9]+)?' "$spec" | sort -u | while read -r named; do
                 echo "$spec $named"

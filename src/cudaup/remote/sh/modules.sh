@@ -14,8 +14,11 @@ LATE_JOB="A GPU job started during the change, and holds the previous driver. Se
 require_no_late_job() { ! job_holds_old_module || die "$LATE_JOB"; }
 
 # A transaction that would bring a kernel is refused, unless the plan has said that one may come.
-# It does not come past an administrator's exclude=kernel*.
-allow_kernel() { touch "$work/notes/kernel-allowed" && unset past_excludes; }
+allow_kernel() {
+    ! grep -qsE '^exclude(pkgs)? *=.*kernel' /etc/dnf/dnf.conf ||
+        die "That takes a new kernel, and /etc/dnf/dnf.conf excludes kernels."
+    touch "$work/notes/kernel-allowed"
+}
 
 # require_no_kernel PACKAGES: those of a simulated transaction that hold a kernel.
 require_no_kernel() {
@@ -129,8 +132,16 @@ unload_drivers() {
     ! has_systemd || systemctl stop $DRIVER_SERVICES 2>/dev/null || true
     for module in gdrdrv efa_nv_peermem nvidia_drm nvidia_modeset nvidia_peermem nvidia_uvm nvidia \
         nouveau nova_drm nova_core; do
-        [ ! -d "/sys/module/$module" ] || modprobe -r $module || return
+        [ -d "/sys/module/$module" ] || continue
+        modprobe -r $module || return
+        case $module in nouveau | nova*) ;; *) unloaded="$module ${unloaded:-}" ;; esac
     done
+}
+
+# What was loaded beside the driver, such as GPUDirect's modules, comes back with it.
+load_again() {
+    [ -n "$(loaded_version)" ] || return 0
+    for module in ${unloaded:-}; do modprobe "$module" 2>/dev/null || true; done
 }
 
 # Where the running kernel will not take the new driver, the facts then report a reboot as
@@ -145,6 +156,7 @@ load_driver() {
             [ -z "$previous" ] || die "The new driver's module does not load."
         fi
     fi
+    load_again
     start_services
     echo $outcome | write /run/cudaup/driver
 }
@@ -154,6 +166,7 @@ make_device_nodes() {
     ! awaits_reboot || return 0
     "$1" || true
     if [ -n "$(loaded_version)" ] && ! has_device_nodes && unload_drivers; then "$1" || true; fi
+    load_again
     start_services
 }
 

@@ -7,7 +7,7 @@
 # for a change of driver:
 #   save, repack and unpack_again, each NAME VERSION FOLDER; reinstall FOLDER
 #   force_out, uninstall, remove_packages, release_holds and keep_dependencies, each NAME...
-#   held_packages
+#   held_packages, save_kernel_packages FOLDER, take_back_kernel RELEASE FOLDER
 # and for removal, with names that have no native architecture on them:
 #   recover_database     after an interrupted transaction
 #   present              every package of which anything is left

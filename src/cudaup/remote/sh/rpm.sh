@@ -24,6 +24,8 @@ run_manager() {
 before_transaction() { :; }
 recover_database() { :; }
 refresh() { :; }
+save_kernel_packages() { :; }
+take_back_kernel() { false; }
 held_packages() { :; } # Their locks are files, which `track` saves.
 force_out() { rpm -e --allmatches --nodeps "$@" || rpm -e --allmatches --nodeps --noscripts "$@"; }
 
