@@ -14,7 +14,7 @@ from cudaup.model.stack import Framework
 from cudaup.schema import matching, require_format, validate
 
 FORMAT = 2
-"""2 added projects. A lock without one is written as 1, which release 0.1 reads too."""
+"""2 added projects, `cuda_toolkits` and `cuda=none`. Any other lock is written as 1."""
 MAX_BYTES = 4 << 20
 
 _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~:!=-]*"
@@ -46,8 +46,13 @@ def text(lock: Lock) -> str:
         }
         for entry in lock.entries
     ]
-    number = FORMAT if any(entry.packages for entry in lock.entries) else 1
+    number = FORMAT if any(map(_needs_format_2, lock.entries)) else 1
     return json.dumps({"format": number, "hosts": hosts}, indent=2) + "\n"
+
+
+def _needs_format_2(entry: Entry) -> bool:
+    settings = entry.settings
+    return bool(entry.packages) or "cuda_toolkits" in settings or settings.get("cuda") == "none"
 
 
 def _project(entry: Entry) -> dict[str, object]:

@@ -81,7 +81,7 @@ _TABLE = (
         "cuda_toolkits",
         types.Releases("cuda", "11.8,12.4"),
         "Further CUDA releases, such as 11.8,12.4.",
-        not_for=("resolve",),
+        loosest="none",
     ),
     Setting(
         "cuda_python",

@@ -42,7 +42,7 @@ class Archives:
 
     def cuda(self, release):
         """One archive for the compiler and one for the rest, which are unpacked together."""
-        files = _toolkit(release)
+        files = toolkit_files(release)
         parts = {
             "cuda_nvcc": {path: data for path, data in files.items() if "bin/" in path},
             "cuda_cudart": {path: data for path, data in files.items() if "bin/" not in path},
@@ -56,19 +56,15 @@ class Archives:
     def runfile(self, release, minor, option):
         """The files of one release, under the name of another where the lab has none so old."""
         text = RUNFILE.format(option=option, needs=NEEDS[option]).encode()
-        payload = base64.encodebytes(_tar(_toolkit(release), "gz"))
+        payload = base64.encodebytes(_tar(toolkit_files(release), "gz"))
         self._offer(f'cuda."{minor}".x86_64', {f"cuda/cuda_{minor}_linux.run": text + payload})
 
     def cudnn(self, version, cuda, name=None):
-        packages = libraries.cudnn(REPO, version, cuda)
-        files = {
-            re.sub("^/usr/(lib)64|^/usr/", r"\1", path): data
-            for package in packages
-            for path, data in package.files.items()
-        }
         row, major = name or (version, cuda.split(".")[0])
         path = f"cudnn/redist/cudnn-{row}_cuda{major}-archive.tar.xz"
-        self._offer(f'cudnn."{row}".x86_64."{major}"', {path: _tar(files, "xz")})
+        self._offer(
+            f'cudnn."{row}".x86_64."{major}"', {path: _tar(cudnn_files(version, cuda), "xz")}
+        )
 
     def _offer(self, key, files):
         lines = [f"{hashlib.sha256(data).hexdigest()} 1 {path}" for path, data in files.items()]
@@ -78,7 +74,15 @@ class Archives:
         driving.trusting(self.mirror, self.folder, archives=self.rows)
 
 
-def _toolkit(release):
+def cudnn_files(version, cuda):
+    return {
+        re.sub("^/usr/(lib)64|^/usr/", r"\1", path): data
+        for package in libraries.cudnn(REPO, version, cuda)
+        for path, data in package.files.items()
+    }
+
+
+def toolkit_files(release):
     home = r"/usr/local/cuda-[0-9.]+/(targets/[^/]+/)?"
     return {
         re.sub(home, "", path): data

@@ -77,6 +77,22 @@ class Mirror:
         ]
         nvidia.add(folder, repo, new)
 
+    def withdraw(self, name, pattern):
+        """Take out of a repository each package whose file's name matches a regex."""
+        self.publish(name)
+        repo, folder = nvidia.REPOS[name], self._folder / name
+        gone = [
+            f for f in folder.glob("*.deb" if repo.apt else "*.rpm") if re.search(pattern, f.name)
+        ]
+        assert gone, f"{name} has nothing like {pattern}"
+        for file in gone:
+            file.unlink()
+        if repo.apt:
+            stanzas = (folder / "Packages").read_text().split("\n\n")[:-1]
+            kept = (s for s in stanzas if (folder / re.search("Filename: (.*)", s)[1]).exists())
+            write(folder / "Packages", "".join(f"{stanza}\n\n" for stanza in kept))
+        nvidia.add(folder, repo, [])
+
     def cut(self, pattern, times=1):
         """Hang up half-way through the next downloads whose path matches a glob."""
         self._cuts += [pattern] * times

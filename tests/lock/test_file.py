@@ -121,10 +121,3 @@ def test_only_a_lock_or_an_empty_file_is_overwritten(tmp_path):
     (tmp_path / "empty").touch()
     for replaceable in (STORED, tmp_path / "empty", tmp_path / "new"):
         lockfile.check_replaceable(str(replaceable))
-
-
-def test_a_setting_that_a_lock_cannot_hold_is_not_dropped(tmp_path):
-    path = tmp_path / "new.lock"
-    ran = CliRunner().invoke(main, ["lock", *MACHINE, "--toolkits", "11.8", "-o", str(path)])
-    assert ran.exit_code == 1 and "cannot hold cuda_toolkits" in unwrapped(ran.output)
-    assert not path.exists()

@@ -36,7 +36,7 @@ def test_every_published_build_gets_its_cuda_and_cudnn(row, host, ask):
         ("RTX 5090", None, "2.7", "2.7.1", "cu128", True),
         ("T4", "470.182.03", "2.1.0", "2.1.0", "cu118", True),
         ("T4", "550.144.03", "latest", "2.14.1", "cu126", True),
-        ("T4", "580.95.05", "latest", "2.14.1", "cu130", False),  # cuDNN 9.26 needs driver 615.
+        ("T4", "580.95.05", "latest", "2.16.0", "cu132", False),
         ("T4", None, "latest", "2.16.0", "cu132", False),
         ("T4", None, "2.7.0+cu128", "2.7.0", "cu128", True),
     ],
@@ -192,6 +192,14 @@ def test_torch_needs_pythons_headers_and_tensorflow_does_not(host, ask):
 def test_a_python_pin_chooses_the_release_and_the_patch(host, ask):
     assert ask(host(), tensorflow="<2.21", cuda_python="3.13").frameworks[0].version == "2.20.0"
     assert ask(host(), tensorflow="2.11", cuda_python="3.7").frameworks[0].version == "2.11.0"
+
+
+def test_the_cudnn_that_torch_pins_replaces_no_driver_and_the_systems_keeps_its_floor(host, ask):
+    stack = ask(host(installed="580.95.05"), torch="2.16")
+    assert stack.driver.action == "keep" and stack.cudnn.version.startswith("9.24.")
+    assert any("cuDNN 9.28, which NVIDIA supports from driver 615" in w for w in stack.warnings)
+    fresh = ask(host(), torch="2.16")
+    assert (fresh.driver.branch, fresh.warnings) == (620, ())
 
 
 def test_a_pin_finer_than_cudaup_can_hold_is_not_dropped_silently(host, ask):

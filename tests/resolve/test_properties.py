@@ -22,6 +22,7 @@ CONSTRAINTS = {
     "jax": ["latest", "0.4.28", "0.5", "0.8"],
     "julia": ["latest", "1.9"],
     "cuda": ["10.1", "11.8", "12", "12.6", "12.8", "13"],
+    "cuda_toolkits": ["11.8", "12.4,13.0", "12.6,12.8"],
     "cudnn": ["8", "8.9", "9", "9.10"],
     "cuda_python": ["3.7", "3.10", "3.12", "3.14"],
     "cuda_driver": ["keep", "470", "535", "580", "620"],
@@ -41,7 +42,7 @@ TENSORFLOW = {"1.0": "8.0", "1.5": "9.0", "1.13": "10.0", "2.1": "10.1", "2.4": 
 TENSORFLOW |= {"2.5": "11.2", "2.12": "11.8", "2.15": "12.2", "2.16": "12.3", "2.18": "12.5"}
 
 
-def check_libraries(cuda, cudnn, capability, branch):
+def check_libraries(cuda, cudnn, capability, branch, pinned=False):
     cuda = V(cuda)
     assert capability >= {11: 3.5, 12: 5, 13: 7.5}.get(cuda.major, 2)
     assert cuda >= V(
@@ -55,7 +56,7 @@ def check_libraries(cuda, cudnn, capability, branch):
         assert cudnn >= V("8.8") or cuda.major < 12
         assert cudnn >= V("9.12") or cuda.major < 13
         assert cudnn >= V("9.7") or capability < 10
-        assert cudnn < V("9.26") or cuda.major < 13 or branch is None or branch >= 615
+        assert cudnn < V("9.26") or cuda.major < 13 or pinned or (branch or 615) >= 615
 
 
 def check_driver(driver, machine, capability, data):
@@ -107,6 +108,11 @@ def check_pins(stack, data):
         holds("cudnn", each.cudnn)
         holds("cuda_python", each.python)
     assert data.get("cuda_source", stack.cuda.source) == stack.cuda.source
+    toolkits = [*[stack] * stack.has_toolkit, *stack.toolkits]
+    releases = [each.cuda.version for each in toolkits]
+    assert len(set(releases)) == len(releases)
+    assert set(data.get("cuda_toolkits", "").split(",")) - {""} <= set(releases)
+    assert sum(each.cudnn.source == "nvidia" for each in toolkits) <= 1
     driver = stack.driver
     if driver.action == "install":
         assert data.get("cuda_driver", str(driver.branch)) == str(driver.branch)
@@ -145,8 +151,10 @@ def test_an_answer_breaks_no_rule_and_every_suggestion_works(
             check_libraries(
                 stack.cuda.version, stack.cudnn and stack.cudnn.version, capability, branch
             )
+            for beside in stack.toolkits:
+                check_libraries(beside.cuda.version, beside.cudnn.version, capability, branch)
             for each in stack.frameworks:
-                check_libraries(each.cuda, each.cudnn, capability, branch)
+                check_libraries(each.cuda, each.cudnn, capability, branch, each.name == "torch")
                 check_framework(each, capability, machine)
         if stack.driver.action == "install":
             # Once it is installed, a second run wants nothing else.

@@ -175,6 +175,11 @@ class Catalog:
         table = self._table("platforms")
         return tuple(_platform(key, row) for key, row in table["platform"].items())
 
+    @property
+    def other_distros(self) -> Mapping[str, str]:
+        """The glibc of each distro that cudaup has no packages for; empty if it has none."""
+        return dict(self._table("platforms")["glibc"])
+
     def platform(self, os: Os) -> Platform | None:
         """Find the row for a distro, or for the one that it is derived from."""
         for name in (os.id, *os.like):

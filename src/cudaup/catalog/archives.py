@@ -1,5 +1,6 @@
 """NVIDIA's archives and runfiles, with their hashes."""
 
+import re
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -29,6 +30,12 @@ class Archives:
 
     def cuda(self, release: str, arch: str) -> tuple[Archive, ...]:
         return parse_archives(self._table["cuda"].get(release, {}).get(arch, ""))
+
+    def patch(self, release: str, arch: str) -> str | None:
+        """Find the exact release that a toolkit's files are of. A runfile's name has it."""
+        names = " ".join(each.location for each in self.cuda(release, arch))
+        named = re.search(rf"/cuda_({re.escape(release)}\.\d+)_", names)
+        return named[1] if named else self._table["patch"].get(release) if names else None
 
     def cudnn(self, build: str, cuda: str, arch: str) -> tuple[Archive, ...]:
         row = self._table["cudnn"].get(build, {}).get(arch, {})

@@ -131,6 +131,7 @@ class _CondaFile(_File):
 
 @dataclass(frozen=True)
 class _ArchivesFile(_File):
+    patch: dict[VersionText, VersionText]
     cuda: dict[VersionText, dict[Arch, ArchiveLines]]
     cudnn: dict[VersionText, dict[Arch, dict[SpanText, ArchiveLines]]]
 
@@ -162,6 +163,7 @@ class _GpuNeeds:
     drivers: Annotated[str, matching(r"\d{3}(-(\d{3})?)?", 'branches such as "410-"')] = ""
     module: Module | None = None
     cuda: VersionText | None = None
+    cpu: Arch | None = None
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,7 @@ class _GpusFile(_File):
     assumed: VersionText
     architecture: dict[VersionText, _Architecture]
     exception: dict[str, _GpuNeeds]
+    nicknames: dict[str, str]
     ids: dict[PciId, VersionText]
     models: dict[
         VersionText,
@@ -237,6 +240,7 @@ class _Platform:
 
 @dataclass(frozen=True)
 class _PlatformsFile(_File):
+    glibc: dict[str, Annotated[str, matching(f"({VERSION})?", 'a version such as "2.28"')]]
     platform: dict[Annotated[str, matching(f".+-{VERSION}", 'such as "debian-12"')], _Platform]
 
 

@@ -18,7 +18,7 @@ _NOISE = re.compile(
     r"|fhhl|cnx|lhr|oem|sff|ac|v2|rev a|lite hash rate)\b"
 )
 _SERIES = re.compile(r"^(rtx|gtx|gt)(?=.*\d)")
-_PCI_ID = re.compile(r"(?:(?:0x)?10de[: ](?:0x)?|0x)([0-9a-f]{4})")
+_PCI_ID = re.compile(r"(?:(?:0x)?10de[: ](?:0x)?|0x|\bdevice )([0-9a-f]{4})\b")
 _CAPABILITY = re.compile(r"(?:(?:sm|compute|cc)[_ -]?(\d\d?)\.?(\d)[af]?|(\d\d?)\.(\d))", re.ASCII)
 
 
@@ -40,6 +40,9 @@ class Gpus:
             return self._by_capability(text, version(".".join(filter(None, found.groups()))))
         if found := re.search(r"\[(.+?)\]", typed):  # As lspci writes it.
             typed = found[1]
+        typed = re.sub(r"^\d\d? ?[x\u00d7] ?(?=\w)", "", typed)  # The 8x of 8xH100.
+        for nickname, model in self._table["nicknames"].items():
+            typed = model.lower() if _key(nickname) == _key(typed) else typed
         return self._by_name(text, typed)
 
     def by_id(self, pci_id: str) -> Gpu:
@@ -59,7 +62,9 @@ class Gpus:
         row = rows[start] | self._table["exception"].get(gpu.name, {})
         cuda = version(row["cuda"]) if "cuda" in row else None
         name = row["name"] if gpu.known else "unknown"
-        return Architecture(name, Span.parse(row["drivers"]), row.get("module"), cuda)
+        return Architecture(
+            name, Span.parse(row["drivers"]), row.get("module"), cuda, row.get("cpu")
+        )
 
     def _with_id(self, model: Gpu) -> str:
         ids = self.models[model]

@@ -1,5 +1,6 @@
 """The kinds of row in the catalog."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, NamedTuple
@@ -51,6 +52,24 @@ class Span:
         if self.low is None or self.low == self.high:
             return str(self.low or "")
         return f"{self.low}-{self.high}" if self.high else f"{self.low}+"
+
+
+@dataclass(frozen=True)
+class Only(Span):
+    """A range with gaps: just these versions."""
+
+    members: frozenset[Version] = frozenset()
+
+    @classmethod
+    def of(cls, items: Iterable[object]) -> "Only":
+        members = frozenset(version(str(item)) for item in items)
+        return cls(min(members, default=None), max(members, default=None), members)
+
+    def __contains__(self, item: Version | str | int) -> bool:
+        return version(str(item)) in self.members
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, sorted(self.members)))
 
 
 @dataclass(frozen=True)
@@ -179,6 +198,8 @@ class Architecture:
     """The only kernel module that drives it, if only one does."""
     cuda: Version | None
     """The first CUDA that compiles for it, where that is later than for its major version."""
+    cpu: str | None
+    """The only CPU architecture that it comes with, if the two are one module."""
 
 
 @dataclass(frozen=True)
@@ -222,6 +243,9 @@ class Platform:
     @property
     def version(self) -> str:
         return self.key.rpartition("-")[2]
+
+    def library_folder(self, arch: str) -> str:
+        return f"/usr/lib/{arch}-linux-gnu" if self.manager == "apt" else "/usr/lib64"
 
     def nvidia(self, arch: str) -> NvidiaRepository:
         return dict(self.repositories).get(arch, NvidiaRepository(Span(), Span(), Span(), False))

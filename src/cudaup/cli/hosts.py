@@ -95,9 +95,12 @@ class Fleet:
 def change(task: Task, flags: Mapping[str, Any]) -> NoReturn:
     """Show the plan, ask, carry it out, and exit."""
     fleet = Fleet(task, flags)
+    from cudaup.deploy import direct
     from cudaup.report import plan, result
+    from cudaup.runner import Job
 
     jobs = fleet.jobs
+    direct.each(Job.ask_source, jobs)
     fleet.show(plan.fleet(result.planned(jobs), commands=flags["verbose"]))
     # A host that needs nothing is still verified by `apply`.
     if not any(job.changes_host or (task == Apply() and not job.error) for job in jobs):

@@ -106,6 +106,7 @@ def _execute(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComma
     job.ended = False
     with shared.planning(job):
         _prepare(job, shared, host)
+        job.ask_source()
     rollout = shared.rollout(str(host.current_op_hash))
 
     ignored, seconds = engine.argument(host, "_ignore_errors"), engine.argument(host, "_timeout")

@@ -10,16 +10,16 @@ from cudaup.model.machine import Machine
 
 def bare_host(machine: Machine, prefix: str | None, catalog: Catalog) -> Host:
     platform = catalog.platform(machine.os)
-    assert platform
-    release = machine.kernel or platform.kernel
+    release = machine.kernel or (platform.kernel if platform else "")
     if machine.arch == "aarch64":
         release = release.replace("amd64", "arm64").replace("x86_64", "aarch64")
     flavour = re.sub(r"^.*?-(?=[a-z])", "", release)
+    is_apt = platform and platform.manager == "apt"
     return Host(
         machine,
         Layout(prefix, system_wide=False) if prefix else Layout(),
         kernels=(Kernel(release),),
-        packages={f"linux-image-{flavour}": Package(release)} if platform.manager == "apt" else {},
+        packages={f"linux-image-{flavour}": Package(release)} if is_apt else {},
         programs=frozenset({"xz", "bzip2", "gpgv", "libxml2"}),
         nvlink5=machine.nvswitch and any(gpu.capability.major >= 10 for gpu in machine.gpus),
     )

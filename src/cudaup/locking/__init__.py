@@ -5,11 +5,13 @@ from pathlib import Path
 
 from cudaup import project
 from cudaup.catalog import Catalog
+from cudaup.catalog.repositories import read_index
 from cudaup.errors import Conflict, Reason
 from cudaup.locking import conda, packages, wheels
 from cudaup.model.host import Host
 from cudaup.model.installed import Environment
 from cudaup.model.lock import Entry, Pin
+from cudaup.model.offers import Offers, OfferSource
 from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import NO_CUDA, Stack
@@ -17,9 +19,35 @@ from cudaup.plan import Step, driver, environment, locked, remembered
 from cudaup.plan.context import PlanContext
 from cudaup.plan.install import requested
 from cudaup.plan.managers import manager_for
+from cudaup.plan.offers import NOTHING, source_to_list
+from cudaup.project import conda_forge
+from cudaup.remote.py.index import upstream
+from cudaup.resolve import offers
 
 
 def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
+    """As for `apply`, a source that differs from the catalog is listed, and outranks it."""
+    try:
+        return _entry(request, host, catalog)
+    except Conflict as conflict:
+        codes = ("package-unavailable", "conda-conflict", *offers.UNKNOWN_TO_CATALOG)
+        source = source_to_list(request, host, catalog)
+        if not (source and conflict.reason.code in codes):
+            raise
+    machine = replace(host.machine, offers=(_offers(source, request, host, catalog),))
+    return _entry(request, replace(host, machine=machine), catalog)
+
+
+def _offers(source: OfferSource, request: Request, host: Host, catalog: Catalog) -> Offers:
+    if source == "conda":
+        records = conda_forge.records(offers.CONDA_NAMES, host.machine.arch)
+        return offers.read(source, ((e.name, e.version, e.cuda) for e in records), None, catalog)
+    manager = manager_for(PlanContext(request, host, NOTHING, catalog))
+    builds = read_index(manager.nvidia.url, manager.format)
+    return offers.read(source, (build[:2] for build in builds), manager.platform, catalog)
+
+
+def _entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     request = remembered.with_gpu(request, host)
     request = remembered.without_cuda(request, host, catalog)
     named = request.frameworks or request.has_packages or remembered.names_libraries(request)
@@ -43,6 +71,8 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
         host = replace(host, machine=replace(host.machine, driver=None))
     if request.components:
         settings["cuda_components"] = ",".join(request.components)
+    if request.toolkits:
+        settings["cuda_toolkits"] = ",".join(map(str, request.toolkits))
 
     def solved(settings: dict[str, str]) -> PlanContext:
         pinned, machine = locked.pinned(request, Entry(kind, settings, {}), catalog), host.machine
@@ -71,7 +101,7 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
         if step.lock_request
     }
     if locked_driver := pins.get("packages driver"):
-        settings["cuda_driver"] = packages.upstream(locked_driver[0].version)
+        settings["cuda_driver"] = upstream(locked_driver[0].version)
     if not stack.packages:
         return Entry(kind, settings, pins)
     return Entry(kind, settings, pins, stack.frameworks, _portable(stack.packages))
@@ -130,7 +160,7 @@ def _libraries(stack: Stack) -> dict[str, str]:
     python = next((each.python for each in stack.frameworks if each.python), None)
     exact = {
         "cuda_source": stack.cuda.source,
-        "cuda": stack.cuda.version,
+        "cuda": stack.cuda.patch or stack.cuda.version,
         "cudnn": stack.cudnn.version if stack.cudnn else None,
         "cuda_python": python,
     }
@@ -138,7 +168,7 @@ def _libraries(stack: Stack) -> dict[str, str]:
 
 
 def _choices(stack: Stack) -> object:
-    return (stack.cuda, stack.cudnn, stack.frameworks, stack.components)
+    return (stack.cuda, stack.cudnn, stack.frameworks, stack.components, stack.toolkits)
 
 
 def _lockable_steps(context: PlanContext) -> list[Step]:

@@ -1,7 +1,7 @@
 """What cudaup has installed on a host. Each part holds enough to be built again."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from packaging.version import Version
@@ -63,6 +63,8 @@ class Toolkit:
     """cuDNN's own folder, where it is neither in the home nor in the system's."""
     gcc: int | None = None
     packages: tuple[str, ...] = ()
+    substitute: bool = field(default=False, compare=False)
+    """Whether it was chosen from what the source carried, which was not what the catalog says."""
 
     @property
     def name(self) -> str:
@@ -73,7 +75,8 @@ class Toolkit:
         return (self.home, *self.libraries)
 
     def __str__(self) -> str:
-        return f"CUDA {self.name}" + (f" with cuDNN {self.cudnn.version}" if self.cudnn else "")
+        cudnn = f" with cuDNN {self.cudnn.version}" if self.cudnn else ""
+        return f"CUDA {self.cuda.patch or self.name}{cudnn}"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from typing import Literal
 
 from packaging.version import Version
 
+from cudaup.model.offers import Offers, OfferSource
+
 Module = Literal["open", "proprietary"]
 
 
@@ -96,3 +98,8 @@ class Machine:
     avx: bool = True
     secure_boot: bool = False
     dkms_key_enrolled: bool = False
+    offers: tuple[Offers, ...] = ()
+    """What its sources carry, for those that have been asked."""
+
+    def offers_of(self, source: OfferSource) -> Offers:
+        return next((each for each in self.offers if each.source == source), Offers(source))

@@ -51,6 +51,15 @@ class Library:
     source: Source
     path: str | None = None
     """Where it is, if the source is "host"."""
+    patch: VersionText | None = None
+    """The toolkit's exact release, such as "12.4.1", where that was asked for."""
+
+
+@dataclass(frozen=True)
+class ToolkitChoice:
+    cuda: Library
+    cudnn: Library | None
+    gcc: int | None = None
 
 
 NO_CUDA = Library("none", "none")
@@ -161,6 +170,8 @@ class Stack:
     components: tuple[Component, ...] = ()
     packages: PackageSet | None = None
     """A project's packages, which share one environment with all the frameworks."""
+    toolkits: tuple[ToolkitChoice, ...] = ()
+    """Those of `cuda_toolkits`, beside the stack's own."""
 
     @property
     def has_toolkit(self) -> bool:
@@ -179,6 +190,14 @@ class Stack:
             "cuda": None if self.cuda == NO_CUDA else self.cuda.version,
             "cudnn": _minor(self.cudnn.version if self.cudnn else None),
             "source": self.cuda.source,
+            "toolkits": [
+                {
+                    "cuda": each.cuda.version,
+                    "cudnn": _minor(each.cudnn.version if each.cudnn else None),
+                    "source": each.cuda.source,
+                }
+                for each in self.toolkits
+            ],
             "frameworks": [
                 {
                     "name": environment.name,

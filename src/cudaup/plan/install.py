@@ -9,6 +9,7 @@ from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import Environment, Part, Toolkit, label, named
 from cudaup.model.lock import Entry
+from cudaup.model.machine import Machine
 from cudaup.model.request import Request
 from cudaup.model.stack import Stack
 from cudaup.plan import (
@@ -18,6 +19,7 @@ from cudaup.plan import (
     environment,
     integrity,
     locked,
+    offers,
     packages,
     remembered,
     repair,
@@ -64,7 +66,7 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
     named_now = [name for name, _ in remembered.environments(request, context.stack)]
     return Plan(
         host.layout,
-        pending,
+        offers.checked(context, pending),
         before,
         after,
         stack=_with_warnings(context),
@@ -75,6 +77,7 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
         kept=tuple(f"{label(part)}: {part}" for part in others if part not in damaged),
         reboot=driver.needs_reboot(context),
         drift=locked.drift(context, pending),
+        inquiries=offers.inquiries(context, pending),
     )
 
 
@@ -82,10 +85,10 @@ def requested(context: PlanContext) -> tuple[list[Part], list[Step]]:
     """The parts that the request names, and their steps, done or not."""
     main, steps = toolkit.unless_installed(context)
     parts: list[Part] = [main] if main else []
-    for constraint in context.request.toolkits:
-        if not (main and constraint.allows(main.name)):
-            further, own = toolkit.further(context, constraint)
-            parts, steps = [*parts, further], steps + own
+    for choice in context.stack.toolkits:
+        further, own = toolkit.beside(context, choice)
+        shared = {step.id for step in steps}  # Two toolkits may have one cuDNN or compiler.
+        parts, steps = [*parts, further], steps + [e for e in own if e.id not in shared]
     solved = context.stack.packages
     for name, frameworks in remembered.environments(context.request, context.stack):
         built, own = environment.provide(context, Environment(name, frameworks, "", main, solved))
@@ -111,21 +114,28 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
     if request.lock:
         entry, request = locked.entry_for(request, host, catalog)
         machine = locked.without_own_software(host).machine
+        machine = replace(machine, offers=locked.offers_in(entry, host, catalog))
         stack = _locked_stack(asked, request, entry, replace(host, machine=machine), catalog)
     else:
         request, kept = remembered.completed(request, host, catalog)
         machine = remembered.preferring_pythons(host.machine, request, installed)
-        if kept and kept.packages:
-            stack = project.resolve_as_before(
-                request, machine, catalog, kept.frameworks, kept.packages
-            )
-        else:
-            stack = _new_stack(asked, request, replace(host, machine=machine), catalog)
+        request = remembered.without_whole_toolkits(request, host)
+
+        def solve(machine: Machine) -> Stack:
+            if kept and kept.packages:
+                return project.resolve_as_before(
+                    request, machine, catalog, kept.frameworks, kept.packages
+                )
+            return _new_stack(request, replace(host, machine=machine), catalog)
+
+        stack = remembered.keeping_substitutes(solve, machine, installed)
+        if not stack.packages:
+            stack = remembered.keeping_builds(stack, request, asked, installed)
     host = replace(host, machine=replace(host.machine, pythons=machine.pythons))
     return PlanContext(request, host, stack, catalog, entry)
 
 
-def _new_stack(asked: Request, request: Request, host: Host, catalog: Catalog) -> Stack:
+def _new_stack(request: Request, host: Host, catalog: Catalog) -> Stack:
     installed = host.installed
     earlier = tuple(
         (each.frameworks, each.packages) for each in installed.environments if each.packages
@@ -133,7 +143,7 @@ def _new_stack(asked: Request, request: Request, host: Host, catalog: Catalog) -
     stack = _resolve(request, host.machine, catalog, earlier if request.has_packages else ())
     if stack.packages:
         return replace(stack, packages=packages.with_snapshots(stack.packages, host))
-    return remembered.keeping_builds(stack, request, asked, installed)
+    return stack
 
 
 def _locked_stack(

@@ -11,12 +11,14 @@ from cudaup.errors import BadInput, Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import named
 from cudaup.model.lock import Entry, Pin
+from cudaup.model.offers import Offers
 from cudaup.model.request import FRAMEWORKS, NONE, Constraint, Request
 from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext
 from cudaup.plan.steps import Step
+from cudaup.resolve import offers
 
-_HELD = {"cuda", "cudnn", "cuda_python", "cuda_components"}
+_HELD = {"cuda", "cudnn", "cuda_python", "cuda_components", "cuda_toolkits"}
 _HELD |= {"cuda_driver", "cuda_module", "cuda_driver_source", "cuda_source"}
 """The settings that a lock holds, besides the frameworks."""
 
@@ -75,6 +77,23 @@ def entry_for(request: Request, host: Host, catalog: Catalog) -> tuple[Entry, Re
     raise Conflict(reason)
 
 
+def offers_in(entry: Entry, host: Host, catalog: Catalog) -> tuple[Offers, ...]:
+    """The sources, as if they carried only what a lock pins, which the catalog may not know."""
+    parts = {source: list[tuple[Pin, ...]]() for source in ("packages", "conda")}
+    for part, pins in entry.pins.items():
+        parts.get(part.partition(" ")[0], []).append(pins)
+    packages = [(pin.name, pin.version) for pins in parts["packages"] for pin in pins]
+    conda = []
+    for pins in parts["conda"]:
+        versions = {pin.name: pin.version.partition("=")[0] for pin in pins}
+        cuda = versions.get("cudatoolkit") or versions.get("cuda-version", "")
+        conda += [(name, version, cuda) for name, version in versions.items() if cuda]
+    found = [offers.read("conda", conda, None, catalog)] if conda else []
+    if packages and (platform := catalog.platform(host.machine.os)):
+        found.append(offers.read("nvidia", packages, platform, catalog))
+    return tuple(found)
+
+
 def pinned(request: Request, entry: Entry, catalog: Catalog) -> Request:
     try:
         locked = settings.parse({**entry.settings, "cuda_lock": None}, catalog, strict=True)
@@ -106,6 +125,10 @@ def _disagreement(asked: Request, locked: Request) -> str | None:
     for name in asked.components:
         if name not in locked.components:
             return name
+    held = [each.text for each in (*locked.toolkits, *filter(None, [locked.cuda])) if each != NONE]
+    for release in asked.toolkits:
+        if not any(map(release.allows, held)):
+            return f"cuda_toolkits={release}"
     return next(iter(unlockable(asked)), None)
 
 

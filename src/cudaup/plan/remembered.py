@@ -1,6 +1,8 @@
 """Reads a request in the light of what earlier ones installed, so that none undoes another."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse
 
@@ -12,8 +14,10 @@ from cudaup.errors import BadInput, Conflict, Reason
 from cudaup.model.host import Host
 from cudaup.model.installed import AssumedGpu, Environment, Installed, Toolkit, named
 from cudaup.model.machine import Detected, Machine
+from cudaup.model.offers import Offers, OfferSource
 from cudaup.model.request import FRAMEWORKS, NONE, Constraint, Request
 from cudaup.model.stack import Framework, Stack
+from cudaup.plan import integrity
 from cudaup.resolve import needing_cuda
 
 
@@ -117,7 +121,9 @@ def _as_installed(
         frameworks = tuple((each.name, _same_build(each)) for each in environment.frameworks)
         source = request.source if toolkit else "wheels"
         return replace(request, frameworks=frameworks, env=environment.name, source=source)
-    return replace(request, cuda=_exactly(toolkit.name)) if toolkit else request
+    return (
+        replace(request, cuda=_exactly(toolkit.cuda.patch or toolkit.name)) if toolkit else request
+    )
 
 
 def without_unused_packages(host: Host) -> Host:
@@ -140,9 +146,18 @@ def without_unused_packages(host: Host) -> Host:
         used = (each.cudnn.version for each in in_use if each.cudnn)
         return _any_is(added, found.version) and not _any_is(used, found.version)
 
-    toolkits = tuple(filterfalse(is_unused_toolkit, host.machine.toolkits))
+    toolkits = tuple(_exact(host, e) for e in filterfalse(is_unused_toolkit, host.machine.toolkits))
     cudnns = tuple(filterfalse(is_unused_cudnn, host.machine.cudnns))
     return replace(host, machine=replace(host.machine, toolkits=toolkits, cudnns=cudnns))
+
+
+def _exact(host: Host, toolkit: Detected) -> Detected:
+    """A packaged toolkit's exact release is the version of its groups."""
+    group = host.packages.get(f"cuda-libraries-{toolkit.version.replace('.', '-')}")
+    release = group.version.partition("-")[0] if group else ""
+    is_packaged = toolkit.path == f"/usr/local/cuda-{toolkit.version}"
+    fits = is_packaged and re.fullmatch(rf"{toolkit.version}\.[0-9]{{1,9}}", release)
+    return replace(toolkit, version=release) if fits else toolkit
 
 
 def _any_is(versions: Iterable[str], release: str) -> bool:
@@ -166,6 +181,62 @@ def environments(request: Request, stack: Stack) -> Iterator[tuple[str, tuple[Fr
         yield request.env, stack.frameworks
     else:
         yield from ((each.name, (each,)) for each in stack.frameworks)
+
+
+def without_whole_toolkits(request: Request, host: Host) -> Request:
+    """Drop from `cuda_toolkits` those that are installed, so that each stays as it is."""
+    whole = [each.cuda for each in host.installed.toolkits if not integrity.of_part(host, each)]
+    wanted = (
+        release
+        for release in request.toolkits
+        if not any(release.allows(each.patch or each.version) for each in whole)
+    )
+    return replace(request, toolkits=tuple(wanted))
+
+
+def keeping_substitutes(
+    solve: Callable[[Machine], Stack], machine: Machine, installed: Installed
+) -> Stack:
+    """Solve, but keep a toolkit that stands in for the catalog's while its frameworks stay."""
+    substitutes = [each for each in installed.toolkits if each.substitute]
+    if not substitutes:
+        return solve(machine)
+    in_use = {release for each in installed.environments for release in _releases(each.frameworks)}
+    try:
+        first = solve(machine)
+    except Conflict:
+        first = None
+    if first and (_is_among(first, substitutes) or not _releases(first.frameworks) <= in_use):
+        return first
+    with suppress(Conflict):
+        stack = solve(replace(machine, offers=tuple(_as_offers(substitutes, machine))))
+        releases = _releases(stack.frameworks)
+        same = releases == _releases(first.frameworks) if first else releases <= in_use
+        if same and _is_among(stack, substitutes):
+            return stack
+    return first or solve(machine)
+
+
+def _releases(frameworks: Iterable[Framework]) -> set[object]:
+    return {(each.name, each.version, each.variant) for each in frameworks}
+
+
+def _is_among(stack: Stack, toolkits: Iterable[Toolkit]) -> bool:
+    toolkit = named(toolkits, stack.cuda.version)
+    if not (toolkit and toolkit.cudnn and stack.cudnn and stack.has_toolkit):
+        return False
+    return _any_is([toolkit.cudnn.version], stack.cudnn.version)
+
+
+def _as_offers(toolkits: list[Toolkit], machine: Machine) -> Iterator[Offers]:
+    """The sources, as if they carried no toolkit but these."""
+    source: OfferSource
+    for source in ("nvidia", "conda"):
+        own = [each for each in toolkits if (each.cuda.source == "conda") == (source == "conda")]
+        releases = (e.cuda.patch or e.name for e in own if e.cuda.source != "archive")
+        cudnns = ((e.cudnn.version, e.name) for e in own if e.cudnn and e.cudnn.source == source)
+        seen = machine.offers_of(source)
+        yield replace(seen, toolkits=frozenset(releases), cudnns=frozenset(cudnns)) if own else seen
 
 
 def keeping_builds(stack: Stack, request: Request, asked: Request, installed: Installed) -> Stack:

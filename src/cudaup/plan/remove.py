@@ -165,6 +165,7 @@ def _their_packages(host: Host, parts: list[Part], after: Installed) -> list[Ste
         return []
     does = f"# purge {' '.join(names)}, and the recorded packages that only they need"
     held = [part.name for part in parts if isinstance(part, InstalledComponent)]
+    held += [f"cuda-{part.name}" for part in parts if isinstance(part, Toolkit)]
     held += ["cudnn"] if any(name.startswith("libcudnn") for name in names) else []
     holds: list[Action] = [Restore(path) for path in map(hold_path, held) if path in host.files]
     actions = (USE_PACKAGES, *holds, call("remove_added", *names, does=does))

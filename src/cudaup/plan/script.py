@@ -14,7 +14,7 @@ PREFLIGHT = "preflight"
 
 _COMMON = (
     *("run", "python", "history", "files", "store", "archive", "packages", "components"),
-    *("driver_parts", "driver", "modules", "runfile"),
+    *("offers", "driver_parts", "driver", "modules", "runfile"),
 )
 _MANAGERS = {
     None: (),
@@ -30,8 +30,10 @@ def needs_micromamba(plan: Plan, steps: Iterable[Step], host: Host) -> bool:
     actions = [action for step in steps for action in (*step.preflight, *step.actions)]
     if any(isinstance(action, Conda | Tool) for action in actions):
         return True
+    if any(each.source == "conda" for each in plan.inquiries):
+        return True
     deletes = any(isinstance(action, DeleteBuilds) for action in actions)
-    return not host.has_python and bool(deletes or plan.stack or plan.undoes)
+    return not host.has_python and bool(deletes or plan.stack or plan.undoes or plan.inquiries)
 
 
 def script(
@@ -92,7 +94,9 @@ def _preflight(plan: Plan, steps: Sequence[Step]) -> Iterator[str]:
     yield _function(PREFLIGHT, ["in_preflight=yes", *vacant, *marked])
     if checks:
         yield sh("event", "step", PREFLIGHT)
-    yield f'perform {PREFLIGHT}\n[ "$status" = 0 ] || give_up'
+    yield from (_function(f"list_{e.source}", [_shell(e.actions)]) for e in plan.inquiries)
+    reports = "".join(f"report_offers {e.source} list_{e.source}; " for e in plan.inquiries)
+    yield f'perform {PREFLIGHT}\nif [ "$status" != 0 ]; then {reports}give_up; fi'
 
 
 def _migration(host: Host) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Literal
 from cudaup.model.generation import Run
 from cudaup.model.installed import Change, Installed
 from cudaup.model.layout import Layout
+from cudaup.model.offers import OfferSource
 from cudaup.model.stack import Stack
 from cudaup.plan.actions import Action
 
@@ -22,6 +23,8 @@ class LockRequest:
     """A pattern for the packages' version; for wheels, the Python."""
     optional: tuple[str, ...] = ()
     index: str | None = None
+    release: str | None = None
+    """The exact release of CUDA whose parts the packages are. The first has its version."""
 
     @property
     def part(self) -> str:
@@ -50,6 +53,14 @@ class Step:
     housekeeping: bool = False
     """Whether it only brings cudaup's own files up to date, which is no drift."""
     lock_request: LockRequest | None = None
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """Lists what a source carries, after a preflight has found that it differs from the catalog."""
+
+    source: OfferSource
+    actions: tuple[Action, ...]
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,7 @@ class Plan:
     """How the host differs from its lock."""
     frees: int = 0
     """The bytes that it deletes."""
+    inquiries: tuple[Inquiry, ...] = ()
 
     @property
     def changes(self) -> tuple[Change, ...]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from packaging.version import Version
 
 from cudaup.model.installed import Toolkit, named
-from cudaup.model.machine import Detected, Driver
 from cudaup.model.request import Constraint, Request
+from cudaup.model.stack import ToolkitChoice
 from cudaup.plan import integrity
 from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext
@@ -16,65 +16,61 @@ from cudaup.plan.steps import Step
 from cudaup.resolve import resolve
 
 
-def unless_installed(context: PlanContext) -> tuple[Toolkit | None, list[Step]]:
+def unless_installed(context: PlanContext, suffix: str = "") -> tuple[Toolkit | None, list[Step]]:
     """As `provide`, but an installed toolkit that is whole and the same stays as it is."""
     stack = context.stack
     current = named(context.host.installed.toolkits, stack.cuda.version)
     if not current or integrity.of_part(context.host, current):
-        return provide(context)
+        return provide(context, suffix)
     if (current.cuda, current.cudnn) == (stack.cuda, stack.cudnn) and not context.entry:
         return current, []
     # Once cudaup has installed NVIDIA's packages, the resolver sees them as the host's own.
-    new, steps = provide(context)
+    new, steps = provide(context, suffix)
     return current if new and set(new.paths) == set(current.paths) else new, steps
 
 
-def further(context: PlanContext, release: Constraint) -> tuple[Toolkit, list[Step]]:
-    """A toolkit beside the stack's own, which has to suit the stack's driver."""
-    host, request, stack = context.host, context.request, context.stack
-    for each in host.installed.toolkits:
-        if release.allows(each.name) and not integrity.of_part(host, each):
-            return each, []
-    machine = host.machine
-    if stack.driver.action == "install":
-        [branch] = (each for each in context.catalog.branches if each.number == stack.driver.branch)
-        driver = Driver(stack.driver.version or branch.newest, stack.driver.module)
-        machine = replace(machine, driver=driver)
-    if stack.cudnn and stack.cudnn.source == "nvidia":
-        # Only one cuDNN can be packaged. With this one taken, any other comes from an archive.
-        folder = manager_for(context).library_folder.format(arch=machine.arch)
-        packaged = Detected(stack.cudnn.version, folder, int(stack.cuda.version.split(".")[0]))
-        machine = replace(machine, cudnns=(packaged, *machine.cudnns))
-    source = "auto" if request.source == "wheels" else request.source
-    wanted = Request(
-        cuda=release, driver="keep", source=source, prefix=request.prefix, gpu=request.gpu
-    )
-    own = resolve(wanted, machine, context.catalog)
-    stack = replace(stack, cuda=own.cuda, cudnn=own.cudnn, gcc=own.gcc)
-    toolkit, steps = provide(replace(context, stack=stack))
+def beside(context: PlanContext, choice: ToolkitChoice) -> tuple[Toolkit, list[Step]]:
+    """A toolkit beside the stack's own."""
+    stack = replace(context.stack, cuda=choice.cuda, cudnn=choice.cudnn, gcc=choice.gcc)
+    toolkit, steps = unless_installed(replace(context, stack=stack), f"-{choice.cuda.version}")
     assert toolkit
     return toolkit, steps
 
 
-def provide(context: PlanContext) -> tuple[Toolkit | None, list[Step]]:
-    """The stack's toolkit, and the steps that put it in place. None if it has none."""
-    stack = context.stack
+def further(context: PlanContext, release: Constraint) -> tuple[Toolkit, list[Step]]:
+    """A toolkit of this release from any source, in the place of a host's own that is gone."""
+    request = context.request
+    wanted = Request(cuda=release, driver="keep", prefix=request.prefix, gpu=request.gpu)
+    own = resolve(wanted, context.host.machine, context.catalog)
+    return beside(context, ToolkitChoice(own.cuda, own.cudnn, own.gcc))
+
+
+def provide(context: PlanContext, suffix: str = "") -> tuple[Toolkit | None, list[Step]]:
+    """The stack's toolkit, and the steps that put it in place. None if it has none.
+
+    The suffix tells its parts of a lock from those of other toolkits.
+    """
+    stack, host = context.stack, context.host
     if not stack.has_toolkit:
         return None, []
-    at = conda.toolkit(context) if stack.cuda.source == "conda" else _from_nvidia_or_host(context)
+    is_conda = stack.cuda.source == "conda"
+    at = conda.toolkit(context) if is_conda else _from_nvidia_or_host(context, suffix)
     toolkit = Toolkit(
         stack.cuda, stack.cudnn, at.home, at.libraries, at.cudnn, stack.gcc, at.packages
     )
-    return toolkit, list(at.steps)
+    earlier = named(host.installed.toolkits, toolkit.name)
+    was_substitute = earlier and earlier.substitute and earlier.cudnn == toolkit.cudnn
+    substitute = bool(was_substitute or (host.machine.offers and not context.entry))
+    return replace(toolkit, substitute=substitute), list(at.steps)
 
 
-def _from_nvidia_or_host(context: PlanContext) -> Location:
+def _from_nvidia_or_host(context: PlanContext, suffix: str) -> Location:
     cuda, cudnn = context.stack.cuda, context.stack.cudnn
     match cuda.source:
         case "nvidia":
-            location = nvidia.toolkit(context)
+            location = nvidia.toolkit(context, f"toolkit{suffix}")
         case "archive":
-            location = archive.toolkit(context)
+            location = archive.toolkit(context, f"toolkit{suffix}")
         case _:
             location = Location(str(cuda.path), (f"{cuda.path}/lib64",))
     match cudnn and cudnn.source:
@@ -83,7 +79,7 @@ def _from_nvidia_or_host(context: PlanContext) -> Location:
         case "nvidia":
             location += nvidia.cudnn(context)
         case "archive":
-            location += archive.cudnn(context)
+            location += archive.cudnn(context, f"cudnn{suffix}")
     return _with_compiler(context, location)
 
 

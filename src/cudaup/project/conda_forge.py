@@ -19,6 +19,7 @@ from cudaup.model.machine import Machine
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _NO_SOLUTION = "SolverError"
+_CUDA = ("cuda-version ", "cudatoolkit ")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Record:
     build: str
     digest: str
     needs_python: bool
+    cuda: str = ""
+    """The releases of CUDA that it depends on, in conda's notation."""
 
 
 def solve(specs: Sequence[str], machine: Machine) -> list[Record]:
@@ -79,6 +82,7 @@ async def _answer(arch: str, glibc: str, *texts: str) -> list[Any]:
             str(each.build),
             (each.sha256 or each.md5 or b"").hex(),
             any(line.split()[0] == "python" for line in each.depends),
+            next((line.split()[1] for line in each.depends if line.startswith(_CUDA)), ""),
         ]
         for each in found
     ]

@@ -19,6 +19,9 @@ def stack_lines(stack: Stack) -> list[str]:
     rows.append(("CUDA", _library(stack.cuda)))
     if stack.cudnn:
         rows.append(("cuDNN", _library(stack.cudnn)))
+    for beside in stack.toolkits:
+        cudnn = f"; cuDNN {_library(beside.cudnn)}" if beside.cudnn else ""
+        rows.append(("also CUDA", _library(beside.cuda) + cudnn))
     rows += [(each.name, _environment(each)) for each in stack.frameworks]
     if stack.packages:
         rows.append(("packages", _packages(stack.packages)))
@@ -47,7 +50,7 @@ def _library(library: Library) -> str:
     if library.source == "wheels":
         return f"{library.version}, inside the environment"
     origin = f"kept in {library.path}" if library.path else f"from {SOURCE_NAMES[library.source]}"
-    return f"{library.version}, {origin}"
+    return f"{library.patch or library.version}, {origin}"
 
 
 def _environment(environment: Framework) -> str:

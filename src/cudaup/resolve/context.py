@@ -1,12 +1,13 @@
 """The resolver's inputs, and what follows directly from them."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from packaging.version import Version
 
 from cudaup.catalog import Catalog
-from cudaup.catalog.rows import Architecture, NvidiaRepository, Platform, series
+from cudaup.catalog.rows import Architecture, NvidiaRepository, Only, Platform, series
 from cudaup.model.machine import Gpu, Machine
 from cudaup.model.request import Constraint, Request
 
@@ -46,16 +47,45 @@ class ResolveContext:
 
     @cached_property
     def platform(self) -> Platform | None:
+        """The catalog's row, less the drivers that the distro was seen to lack.
+
+        It gains none: Ubuntu keeps the names of a retired branch, which then install a later one.
+        """
         platform = self.catalog.platform(self.machine.os)
-        return platform if platform and self.machine.arch in platform.arches else None
+        if not (platform and self.machine.arch in platform.arches):
+            return None
+        if (drivers := self.machine.offers_of("distro").drivers) is None:
+            return platform
+        seen = {(_branch(release), module) for release, module in drivers}
+        return replace(
+            platform,
+            distro_drivers=tuple(b for b in platform.distro_drivers if (b, "proprietary") in seen),
+            distro_open=tuple(b for b in platform.distro_open if (b, "open") in seen),
+        )
 
     @cached_property
     def repository(self) -> NvidiaRepository | None:
-        return self.platform.nvidia(self.machine.arch) if self.platform else None
+        """The catalog's row, with the branches that the repository was seen to have."""
+        repository = self.platform.nvidia(self.machine.arch) if self.platform else None
+        drivers = self.machine.offers_of("nvidia").drivers
+        if not repository or drivers is None:
+            return repository
+        return replace(repository, drivers=Only.of(_branch(release) for release, _ in drivers))
+
+
+def _branch(release: str) -> int:
+    return int(release.split(".")[0])
+
+
+def patch_of(constraint: Constraint | None) -> str | None:
+    """Find the exact CUDA release that a constraint names. 12.4.131 is only the version of nvcc."""
+    pattern = r"=*(\d+\.\d+\.\d|(8|9|10)\.\d\.\d+)"
+    found = re.fullmatch(pattern, constraint.text) if constraint else None
+    return found[1] if found else None
 
 
 def allows_series(constraint: Constraint | None, name: str) -> bool:
-    """Test a major.minor version. CUDA and Python are chosen by those, so 12.4.1 allows 12.4."""
+    """Test a major.minor version. CUDA and Python are named by those, so 12.4.1 allows 12.4."""
     if constraint is None:
         return True
     return constraint.allows(name) or series(constraint.text.lstrip("=")) == name

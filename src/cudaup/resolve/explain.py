@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from cudaup.catalog.rows import series, version
 from cudaup.lines import listed
-from cudaup.model.stack import NO_CUDA, SOURCE_NAMES, Framework, Stack
+from cudaup.model.stack import NO_CUDA, SOURCE_NAMES, Framework, Stack, ToolkitChoice
 from cudaup.resolve import components, drivers
-from cudaup.resolve.context import GpuInfo, ResolveContext
+from cudaup.resolve.context import GpuInfo, ResolveContext, patch_of
 from cudaup.resolve.frameworks import FrameworkCandidate
-from cudaup.resolve.libraries import Libraries, replaces_cudnn
+from cudaup.resolve.libraries import Libraries, cudnn_floor, replaces_cudnn
 from cudaup.resolve.solve import Solution
 
 _BUILD_TOOL = re.compile(r"(setuptools|ninja)\b")
@@ -38,7 +38,12 @@ def stack(context: ResolveContext, solution: Solution) -> Stack:
             for candidate in solution.frameworks
             for warning in _framework_warnings(context, candidate)
         ),
-        *(_toolkit_warnings(context, toolkit, gcc) if toolkit else ()),
+        *_patch_warnings(context, solution),
+        *(
+            w
+            for each in filter(None, (toolkit, *solution.beside))
+            for w in _nvcc_warnings(context, each)
+        ),
         *components.warnings(context, solution.components, solution.versions),
     ]
     return Stack(
@@ -51,6 +56,7 @@ def stack(context: ResolveContext, solution: Solution) -> Stack:
         reasons=tuple(reasons),
         warnings=tuple(dict.fromkeys(warnings)),
         components=solution.components,
+        toolkits=tuple(ToolkitChoice(e.cuda, e.cudnn, _gcc(context, e)) for e in solution.beside),
     )
 
 
@@ -176,6 +182,8 @@ def _toolkit_reasons(context: ResolveContext, solution: Solution, gcc: int | Non
             yield f"{name} {part.version} is already in {part.path}."
         elif part and part.source == "archive" and context.request.source != "archive":
             why = f"the catalog knows no package of it for {context.machine.os}"
+            if context.machine.offers_of("nvidia").toolkits is not None:
+                why = "NVIDIA's repository has no package of it"
             if part is cudnn and replaces_cudnn(context, version(part.version), toolkit.release):
                 why = "its packages would replace the cuDNN that this machine has"
             yield f"{name} {series(part.version)} comes from NVIDIA's archives, since {why}."
@@ -260,15 +268,22 @@ def _driver_warnings(context: ResolveContext, solution: Solution) -> Iterator[st
             f"CUDA {newest.version} is newer than driver {driver.branch}. Its compiled kernels "
             f"run, but PTX that it makes cannot be loaded before driver {newest.branch}."
         )
+    for each in solution.frameworks:
+        cuda, cudnn = each.libraries.release, each.libraries.cudnn
+        if cudnn and version(floor := cudnn_floor(context, cuda, cudnn)) > version(driver.version):
+            yield (
+                f"{each.build} brings cuDNN {series(cudnn.version)}, which NVIDIA supports from "
+                f"driver {floor} on. It is in use on older ones; verify will tell."
+            )
 
 
 def _driver_range(context: ResolveContext, solution: Solution) -> str:
     floors = [str(gpu.architecture.drivers.low) for gpu in context.gpus]
+    pinned = [each.libraries for each in solution.frameworks if each.build.fixed]
     for each in solution.libraries:
         floors.append(each.release.floor)
-        if each.cudnn:
-            needs = dict(context.catalog.cudnn(version(each.cudnn.version)).drivers)
-            floors.append(needs.get(each.release.version.major, "0"))
+        if each.cudnn and each not in pinned:
+            floors.append(cudnn_floor(context, each.release, each.cudnn))
     for candidate in solution.frameworks:
         if _needs_jit(context, candidate):
             floors.append(str(candidate.libraries.release.branch))
@@ -303,13 +318,22 @@ def _framework_warnings(context: ResolveContext, candidate: FrameworkCandidate) 
         yield f"Python is chosen by major and minor: this is a {name}, but may not be {constraint}."
 
 
-def _toolkit_warnings(
-    context: ResolveContext, toolkit: Libraries, gcc: int | None
-) -> Iterator[str]:
-    name, constraint = toolkit.cuda.version, context.request.cuda
-    if constraint and re.fullmatch(r"=*\d+\.\d+\.\d.*", constraint.text):
-        yield f"CUDA is chosen by major and minor: this is a {name}, but may not be {constraint}."
-    if gcc is None and _gcc_is_too_new(context, toolkit):
+def _patch_warnings(context: ResolveContext, solution: Solution) -> Iterator[str]:
+    constraint, toolkit = context.request.cuda, solution.toolkit
+    if not (toolkit and constraint and re.fullmatch(r"=*\d+\.\d+\.\d.*", constraint.text)):
+        return
+    name = toolkit.cuda.version
+    if not patch_of(constraint):
+        yield f"{constraint} is no release of CUDA, and may be that of nvcc. This is CUDA {name}."
+    elif toolkit.cuda.source == "host" and not toolkit.cuda.patch:
+        yield f"The CUDA {name} in {toolkit.cuda.path} does not tell whether it is {constraint}."
+    if patch_of(constraint) and any(each.build.variant for each in solution.frameworks):
+        yield f"The wheels fix their own release of CUDA {name}, which may not be {constraint}."
+
+
+def _nvcc_warnings(context: ResolveContext, toolkit: Libraries) -> Iterator[str]:
+    name = toolkit.cuda.version
+    if _gcc(context, toolkit) is None and _gcc_is_too_new(context, toolkit):
         yield (
             f"nvcc {name} needs GCC {toolkit.release.gcc} or older, which is not available here. "
             "The libraries work, but nvcc will not compile."

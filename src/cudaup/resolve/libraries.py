@@ -7,8 +7,9 @@ from packaging.version import InvalidVersion, Version
 
 from cudaup.catalog.rows import Cuda, Span, series, version
 from cudaup.errors import Reason
+from cudaup.model.machine import Detected
 from cudaup.model.stack import SOURCE_NAMES, Library, Source
-from cudaup.resolve.context import ResolveContext, allows_series
+from cudaup.resolve.context import ResolveContext, allows_series, patch_of
 from cudaup.resolve.drivers import DriverCandidate
 from cudaup.resolve.rejection import Rejection, Stage, filter_candidates, furthest
 
@@ -44,9 +45,11 @@ def choose(
 ) -> Libraries:
     """Choose the best CUDA for which there is also a cuDNN, or raise Rejection."""
     rejections = []
-    for release in _cuda_candidates(context, driver, wanted):
-        cuda = _find_cuda(context, wanted, release)
-        assert cuda
+    releases = _cuda_candidates(context, driver, wanted)
+    found = [(each, cuda) for each in releases if (cuda := _find_cuda(context, wanted, each))]
+    if found[0][1].source == "archive" and _is_gap(context, releases[0]):
+        found.sort(key=lambda each: each[1].source == "archive")
+    for release, cuda in found:
         try:
             cudnn = _choose_cudnn(context, driver, wanted, release) if wanted.cudnn else None
             return Libraries(release, cuda, cudnn)
@@ -81,6 +84,12 @@ def check_glibc(context: ResolveContext, subject: object, needed: Version) -> Re
         needed=needed,
         glibc=glibc,
     )
+
+
+def cudnn_floor(context: ResolveContext, cuda: Cuda, cudnn: Library) -> str:
+    """Find the oldest driver that NVIDIA supports a cuDNN build on."""
+    floors = dict(context.catalog.cudnn(version(cudnn.version)).drivers)
+    return floors.get(cuda.version.major, cuda.floor)
 
 
 def replaces_cudnn(context: ResolveContext, build: Version, cuda: Cuda) -> bool:
@@ -123,12 +132,22 @@ def _cuda_candidates(
     def is_available(cuda: Cuda) -> Reason | None:
         if _find_cuda(context, wanted, cuda):
             return None
-        return Reason(
+        patch = patch_of(context.request.cuda)
+        reason = Reason(
             "cuda-unavailable",
             "{subject} is not known to be in {sources}.",
-            subject=cuda,
+            subject=f"CUDA {patch}" if patch else cuda,
             sources=_describe_sources(context, wanted.sources),
         )
+        if patch and "nvidia" in wanted.sources and (present := _on_host(context, cuda)):
+            return reason.within(
+                "The packages of {subject} would replace the {present} in {path}, and it is not "
+                "known to be in NVIDIA's archives. Remove that toolkit first.",
+                present=present.version,
+                path=present.path,
+            )
+        patches = sorted(e for source in wanted.sources for e in _patches(context, source, cuda))
+        return reason.within("{reason} There is {others}.", others=patches) if patches else reason
 
     rules = (is_allowed, has_kernels, fits_glibc, fits_driver, is_available)
     return list(filter_candidates(releases, rules, Stage.CUDA, explain))
@@ -145,7 +164,7 @@ def _cuda_rank(
     if wanted.best_cuda:
         older = cuda.version < wanted.best_cuda
         return (predates_gpu, older, -number if older else number)
-    absent = not ("host" in wanted.sources and _path_on_host(context, cuda))
+    absent = not ("host" in wanted.sources and _on_host(context, cuda))
     ahead = cuda.branch > driver.branch
     return (predates_gpu, absent, ahead, number if ahead else -number)
 
@@ -153,18 +172,30 @@ def _cuda_rank(
 def _find_cuda(context: ResolveContext, wanted: LibraryRequirement, cuda: Cuda) -> Library | None:
     """Find a release in the first of the sources that has it."""
     source = next((each for each in wanted.sources if _carries(context, wanted, each, cuda)), None)
-    path = _path_on_host(context, cuda) if source == "host" else None
-    return source and Library(str(cuda.version), source, path)
+    if source == "host" and (present := _on_host(context, cuda)):
+        patch = present.version if present.version == patch_of(context.request.cuda) else None
+        return Library(str(cuda.version), source, present.path, patch)
+    patch = patch_of(context.request.cuda) if source != "wheels" else None
+    return source and Library(str(cuda.version), source, patch=patch)
 
 
 def _carries(
     context: ResolveContext, wanted: LibraryRequirement, source: Source, cuda: Cuda
 ) -> bool:
+    patch, present = patch_of(context.request.cuda), _on_host(context, cuda)
+    # Of a toolkit that no package installed, only the major and minor are known.
+    is_other = bool(patch and present and present.version not in (patch, str(cuda.version)))
     match source:
         case "host":
-            return bool(_path_on_host(context, cuda))
+            return bool(present) and not is_other
+        case "nvidia" if is_other or not context.repository:
+            return False
+        case "nvidia" | "conda" if (seen := context.machine.offers_of(source).toolkits) is not None:
+            return patch in seen if patch else str(cuda.version) in map(series, seen)
         case "nvidia":
             return bool(context.repository and cuda.version in context.repository.cuda)
+        case "archive" if patch:
+            return patch in _patches(context, source, cuda)
         case "archive":
             return bool(context.catalog.archives.cuda(str(cuda.version), context.machine.arch))
         case "conda":
@@ -175,9 +206,36 @@ def _carries(
             return False
 
 
-def _path_on_host(context: ResolveContext, cuda: Cuda) -> str | None:
+def _patches(context: ResolveContext, source: Source, cuda: Cuda) -> set[str]:
+    """List the exact releases of a toolkit that a source is known to have."""
+    name = str(cuda.version)
+    if source == "nvidia" or source == "conda":
+        return {e for e in context.machine.offers_of(source).toolkits or () if series(e) == name}
+    patch = source == "archive" and context.catalog.archives.patch(name, context.machine.arch)
+    return {patch} if patch else set()
+
+
+def _is_gap(context: ResolveContext, cuda: Cuda) -> bool:
+    """Tell whether the repository was seen to lack a release that it should have.
+
+    Its nearest is then better than an archive, which a mirror of it may not have at all.
+    """
+    seen, repository = context.machine.offers_of("nvidia").toolkits, context.repository
+    if seen is None or not repository:
+        return False
+    return cuda.version in repository.cuda and str(cuda.version) not in map(series, seen)
+
+
+def _is_cudnn_gap(context: ResolveContext, build: str) -> bool:
+    seen, repository = context.machine.offers_of("nvidia").cudnns, context.repository
+    if not (seen and repository):
+        return False
+    return build in (repository.cudnn or Span(min(version(each) for each, _ in seen)))
+
+
+def _on_host(context: ResolveContext, cuda: Cuda) -> Detected | None:
     toolkits = context.machine.toolkits
-    return next((each.path for each in toolkits if series(each.version) == str(cuda.version)), None)
+    return next((each for each in toolkits if series(each.version) == str(cuda.version)), None)
 
 
 def _choose_cudnn(
@@ -226,11 +284,15 @@ def _choose_cudnn(
         return check_glibc(context, cudnn, version("2.28") if rebuilt else cudnn.glibc)
 
     def fits_driver(build: Library) -> Reason | None:
-        cudnn = context.catalog.cudnn(version(build.version))
-        return _check_driver(driver, cudnn, dict(cudnn.drivers).get(cuda.version.major, cuda.floor))
+        # A framework that pins its cuDNN is in use on older drivers. That gets a warning.
+        floor = cuda.floor if wanted.bundled else cudnn_floor(context, cuda, build)
+        return _check_driver(driver, context.catalog.cudnn(version(build.version)), floor)
 
     rules = (is_allowed, has_kernels, fits_glibc, fits_driver)
-    return filter_candidates(builds, rules, Stage.CUDNN, explain)[0]
+    best, *others = filter_candidates(builds, rules, Stage.CUDNN, explain)
+    if best.source == "archive" and _is_cudnn_gap(context, best.version):
+        return next((each for each in others if each.source == "nvidia"), best)
+    return best
 
 
 def _cudnn_builds(
@@ -246,27 +308,31 @@ def _cudnn_builds(
             Library(each.version, source, each.path) for each in found if _is_version(each.version)
         ]
     builds = context.catalog.cudnn_builds(source, cuda.version, context.machine.arch)
-    if source == "nvidia":
+    seen = None
+    if source == "conda" or (source == "nvidia" and context.repository):
+        seen = context.machine.offers_of(source).cudnns
+    if seen is not None:
+        builds = sorted({version(b) for b, span in seen if cuda.version in Span.parse(span)})
+    elif source == "nvidia":
         repository = context.repository
         oldest = repository.cuda.low if repository else None
         if not (repository and oldest and cuda.version.major >= oldest.major):
             return []
-        builds = [
-            build
-            for build in builds
-            if build in repository.cudnn and not replaces_cudnn(context, build, cuda)
-        ]
+        builds = [build for build in builds if build in repository.cudnn]
+    if source == "nvidia":
+        builds = [build for build in builds if not replaces_cudnn(context, build, cuda)]
     return [Library(str(build), source) for build in builds]
 
 
 def _cudnn_rank(wanted: LibraryRequirement, build: Library) -> tuple[object, ...]:
     """Rank a build; the least is best."""
-    major, minor, patch, *_ = (*version(build.version).release, 0, 0)
+    major, minor, patch, revision, *_ = (*version(build.version).release, 0, 0, 0)
     number = major * 100 + minor
     fallback = build.source not in wanted.sources
     best = wanted.best_cudnn
     older = best is None or (major, minor) < (best.major, best.minor)
-    return (build.source != "host", fallback, older, -number if older else number, -patch)
+    nearness = -number if older else number
+    return (build.source != "host", fallback, older, nearness, -patch, -revision)
 
 
 def _check_driver(driver: DriverCandidate, subject: object, floor: str) -> Reason | None:

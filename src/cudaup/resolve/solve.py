@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from cudaup.catalog import Catalog
-from cudaup.catalog.rows import FrameworkBuild
+from cudaup.catalog.rows import FrameworkBuild, version
 from cudaup.errors import Reason
-from cudaup.model.request import Request
+from cudaup.model.machine import Detected
+from cudaup.model.request import Constraint, Request
 from cudaup.model.stack import Component
 from cudaup.resolve import components, drivers, frameworks, libraries
 from cudaup.resolve.components import StackVersions
@@ -25,6 +26,8 @@ class Solution:
     toolkit: Libraries | None = None
     """None for only a driver."""
     frameworks: tuple[FrameworkCandidate, ...] = ()
+    beside: tuple[Libraries, ...] = ()
+    """The toolkits of `cuda_toolkits`."""
     components: tuple[Component, ...] = ()
 
     @property
@@ -37,7 +40,8 @@ class Solution:
 
     @property
     def libraries(self) -> tuple[Libraries, ...]:
-        return tuple(filter(None, (self.toolkit, *(each.libraries for each in self.frameworks))))
+        own = (each.libraries for each in self.frameworks)
+        return tuple(filter(None, (self.toolkit, *own, *self.beside)))
 
 
 def solve(context: ResolveContext) -> Solution:
@@ -64,7 +68,8 @@ def _search(context: ResolveContext) -> Solution:
             continue
         for driver in tier[: tier.index(newest)]:
             with suppress(Rejection):
-                if _score(solution := _with_driver(context, driver, builds)) >= _score(best):
+                solution = _with_driver(context, driver, builds)
+                if _score(context, solution) >= _score(context, best):
                     return solution
         return best
     raise rejections[max(rejections)]
@@ -81,13 +86,54 @@ def _with_driver(
     if toolkit is None:
         requirement = LibraryRequirement("", frameworks.toolkit_sources(context))
         toolkit = libraries.choose(context, driver, requirement)
-    return Solution(driver, toolkit, chosen)
+    return Solution(driver, toolkit, chosen, tuple(_beside(context, driver, toolkit)))
 
 
-def _score(solution: Solution) -> tuple[tuple[Version, ...], bool, int]:
-    """Rank a solution. A less preferred driver wins only with a newer framework or fuller CUDA."""
+def _beside(context: ResolveContext, driver: DriverCandidate, main: Libraries) -> list[Libraries]:
+    """Choose the toolkits of `cuda_toolkits`, but for one that is the `main` one."""
+    own = [main] if main.cuda.source != "wheels" else []
+    chosen = list(own)
+    for constraint in context.request.toolkits:
+        if any(constraint.allows(each.cuda.patch or each.cuda.version) for each in chosen):
+            continue
+        try:
+            chosen.append(_choose_beside(context, driver, constraint, chosen))
+        except Rejection as rejection:
+            text = "cuda_toolkits names {toolkit}. {reason}"
+            reason = rejection.reason.within(text, toolkit=constraint)
+            raise Rejection(reason, *rejection.depth) from None
+    return chosen[len(own) :]
+
+
+def _choose_beside(
+    context: ResolveContext, driver: DriverCandidate, release: Constraint, others: list[Libraries]
+) -> Libraries:
+    """`cuda` and `cudnn` do not bind it. Only one cuDNN can be packaged."""
+    request, machine = context.request, context.machine
+    for other in others:
+        if other.cudnn and other.cudnn.source == "nvidia" and context.platform:
+            folder = context.platform.library_folder(machine.arch)
+            packaged = Detected(other.cudnn.version, folder, other.release.version.major)
+            machine = replace(machine, cudnns=(packaged, *machine.cudnns))
+    source = "auto" if request.source == "wheels" else request.source
+    request = replace(request, cuda=release, cudnn=None, source=source)
+    alone = ResolveContext(request, machine, context.catalog)
+    wanted = LibraryRequirement("", frameworks.toolkit_sources(alone))
+    chosen = libraries.choose(alone, driver, wanted)
+    if any(other.release == chosen.release for other in others):
+        text = "A host has only one CUDA {release}, and this request has another."
+        raise Rejection(Reason("same-toolkit", text, release=chosen.release.version), Stage.CUDA)
+    return chosen
+
+
+def _score(context: ResolveContext, solution: Solution) -> tuple[tuple[Version, ...], bool, int]:
+    """Rank a solution. A less preferred driver wins with a newer framework or fuller support."""
     releases = tuple(each.build.version for each in solution.frameworks)
-    behind = max(each.release.branch for each in solution.libraries) - solution.driver.branch
+    floors = [each.release.driver for each in solution.libraries]
+    floors += [
+        libraries.cudnn_floor(context, e.release, e.cudnn) for e in solution.libraries if e.cudnn
+    ]
+    behind = max(version(floor).major for floor in floors) - solution.driver.branch
     return (releases, solution.libraries[0].cuda.source == "host", -max(behind, 0))
 
 
@@ -135,6 +181,15 @@ def unsupported(context: ResolveContext) -> Reason | None:
             "no-gpu",
             "This machine has no NVIDIA GPU. To install for one all the same, as in an image "
             "build, name it: cuda_gpu=T4, or --gpu T4.",
+        )
+    cpu = None if machine.gpus else context.gpus[0].architecture.cpu
+    if cpu not in (None, machine.arch):
+        return Reason(
+            "wrong-cpu-for-gpu",
+            "The {gpu} comes only with an {cpu} CPU, and this machine is {arch}.",
+            gpu=context.gpus[0].name,
+            cpu=cpu,
+            arch=machine.arch,
         )
     if request.driver_only and (others := needing_cuda(request, context.catalog)):
         reason = Reason(

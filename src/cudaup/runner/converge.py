@@ -14,6 +14,7 @@ from cudaup.plan.target import integrity_checks, target_for
 from cudaup.runner import failures
 from cudaup.runner.job import Job
 from cudaup.runner.rollout import Rollout
+from cudaup.runner.session import NewOffers
 from cudaup.runner.turn import take_turn
 from cudaup.verification import Check, Report
 
@@ -28,6 +29,10 @@ def converge(job: Job, rollout: Rollout) -> None:
         else:
             _carry_out(job)
             _resume_if_sound(job)
+    except NewOffers:
+        job.plan_again()
+        converge(job, rollout)
+        return
     except CudaupError as error:
         job.error = error
     job.ended = True

@@ -30,6 +30,8 @@ class Transcript:
     log: list[str] = field(default_factory=list)
     """That step's output."""
     causes: list[str] = field(default_factory=list)
+    offers: dict[str, list[list[str]]] = field(default_factory=dict)
+    """For each source that it listed, the words of each line."""
     recovering: bool = False
     recovered: bool | None = None
     finished: bool = False
@@ -44,6 +46,8 @@ class Transcript:
                 self.log.append(event.text)
             case "cause" if not self.recovering:
                 self.causes.append(event.text)
+            case "offer" if len(words := event.text.split()) > 2:
+                self.offers.setdefault(words[0], []).append(words[1:])
             case "begun":
                 self.begun = True
             case "recovering":

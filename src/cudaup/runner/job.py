@@ -4,6 +4,7 @@ import getpass
 import os
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import cached_property
@@ -12,7 +13,7 @@ from cudaup import plan as planner
 from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.model.generation import Run
 from cudaup.model.task import Apply, Clean, Remove, Rollback, Status, Task, Verify
-from cudaup.plan import Plan
+from cudaup.plan import Plan, offers
 from cudaup.plan.target import require_installed
 from cudaup.runner.schedulers import Scheduler
 from cudaup.runner.session import Session
@@ -91,6 +92,24 @@ class Job:
         """Gather the facts and plan. Changes nothing."""
         self.gather()
         self.make_plan()
+
+    def plan_again(self) -> None:
+        """Plan from what the sources were seen to carry, and note what that changes."""
+        expected = self.plan.stack if self.plan else None
+        self.prepare()
+        if expected and self.plan and self.plan.stack:
+            self.session.notes += offers.substitutions(expected, self.plan.stack, self.session.host)
+
+    def ask_source(self) -> None:
+        """If the catalog knew of no such version, see if the source has it. Changes nothing."""
+        session, refusal = self.session, self.error
+        if not (isinstance(self.task, Apply) and isinstance(refusal, Conflict)):
+            return
+        if inquiry := offers.after_refusal(refusal, session.request, session.host, session.catalog):
+            with suppress(CudaupError):  # Without an answer, the refusal stands.
+                session.execute(inquiry, inquiry.steps)
+            if session.offers:
+                self.prepare()
 
     def require_approval(self) -> None:
         """The host may have changed since its plan was shown. Only a milder one goes ahead."""

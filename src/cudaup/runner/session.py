@@ -15,9 +15,11 @@ from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
 from cudaup.model.generation import Generation, Run
 from cudaup.model.host import Host
+from cudaup.model.offers import Offers
 from cudaup.model.request import Request
 from cudaup.plan import Plan, Step, script
 from cudaup.plan.actions import sh
+from cudaup.resolve import offers
 from cudaup.runner import events, failures, micromamba
 from cudaup.verification import Report, Target
 
@@ -25,6 +27,10 @@ WAIT_SECONDS = 3600
 CHECKING = "Checking sources and packages, before any change"
 
 log = logging.getLogger(__name__)
+
+
+class NewOffers(CudaupError):
+    """A source does not carry what the catalog says. Nothing was changed; plan again."""
 
 
 class Transport(Protocol):
@@ -76,6 +82,8 @@ class Session:
     notes: list[str] = field(default_factory=list)
     changed: bool = False
     """Whether a script has got past its preflight, or the host has been rebooted."""
+    offers: tuple[Offers, ...] = ()
+    """What the host's sources were seen to carry."""
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
@@ -100,7 +108,8 @@ class Session:
             probe = facts.script(prefix, deleting=deleting, updates=updates)
             _, output = self.transport.run(probe, timeout=300)
             host = facts.parse(output, self.catalog, prefix_given=bool(prefix))
-            self.host = replace(host, is_local=self.name == "@local")
+            machine = replace(host.machine, offers=self.offers)
+            self.host = replace(host, machine=machine, is_local=self.name == "@local")
             if not (self.host.changing and patient):
                 return self.host
             if time.monotonic() > deadline:
@@ -136,12 +145,28 @@ class Session:
 
         self.transport.run(text, escalate=self.needs_root, on_line=on_line)
         if not transcript.finished:
+            self._learn(plan, transcript)
             self.listener.failed(self.name, transcript.log)
             title = (
                 titles.get(transcript.step or "") if transcript.step != script.PREFLIGHT else None
             )
             raise failures.of_script(transcript, title, changed_earlier, self.catalog)
         self.gather()
+
+    def _learn(self, plan: Plan, transcript: events.Transcript) -> None:
+        """Raise NewOffers if the script has listed a source for the first time."""
+        platform, known = (
+            self.catalog.platform(self.host.machine.os),
+            [e.source for e in self.offers],
+        )
+        new = tuple(
+            offers.read(each.source, transcript.offers[each.source], platform, self.catalog)
+            for each in plan.inquiries
+            if each.source in transcript.offers and each.source not in known
+        )
+        if new:
+            self.offers += new
+            raise NewOffers("A source does not have what the plan names. Nothing was changed.")
 
     def _tell(self, event: events.Event, titles: dict[str, str]) -> None:
         if event.kind == "step":

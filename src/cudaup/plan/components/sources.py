@@ -50,10 +50,7 @@ def _packages(placed: PlacedComponent) -> Step:
         # A rerun may find that none is left to install.
         specs = [Call(f"${{files:-{names[0]}}}", f"from {inside}: {' '.join(names)}")]
     elif pin != "*":
-        actions += [
-            call("newest", placed.component.version, *names),
-            *manager.hold(placed.name, names + placed.fill_all(placed.recipe.optional), pin),
-        ]
+        actions += manager.hold(placed.name, names + placed.fill_all(placed.recipe.optional), pin)
         specs = [manager.exact(name, pin) for name in names]
     if placed.recipe.dkms:
         lacking = [manager.headers(each) for each in context.host.kernels if not each.has_headers]

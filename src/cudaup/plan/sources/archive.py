@@ -12,7 +12,7 @@ from cudaup.plan.steps import LockRequest, Step
 RUNFILE_MB, CUDNN_MB = 3000, 600
 
 
-def toolkit(context: PlanContext) -> Location:
+def toolkit(context: PlanContext, label: str) -> Location:
     cuda = context.stack.cuda.version
     archives = context.catalog.archives.cuda(cuda, context.host.machine.arch)
     files = downloads(context, f"CUDA {cuda}", archives)
@@ -25,8 +25,8 @@ def toolkit(context: PlanContext) -> Location:
         does = f"sh {files[0].name} --silent --toolkit --override {option}={home}  # not as root"
         kind, unpack = "runfile", call("run_runfile", files[0].name, option, home, does=does)
     proof = (f"{home}/bin/nvcc", f"{home}/lib64/libcudart.so")
-    title = f"Install CUDA {cuda} from NVIDIA's {kind}"
-    step = build(context, "toolkit", title, files, home, unpack, proof, RUNFILE_MB, *needs)
+    title = f"Install CUDA {context.stack.cuda.patch or cuda} from NVIDIA's {kind}"
+    step = build(context, label, title, files, home, unpack, proof, RUNFILE_MB, *needs)
     return Location(home, (f"{home}/lib64",), (step,))
 
 
@@ -41,7 +41,7 @@ def _installer(context: PlanContext) -> tuple[str, list[Action]]:
     return "--installpath", needs
 
 
-def cudnn(context: PlanContext) -> Location:
+def cudnn(context: PlanContext, label: str) -> Location:
     assert context.stack.cudnn
     cuda, version = context.stack.cuda.version, context.stack.cudnn.version
     archives = context.catalog.archives.cudnn(version, cuda, context.host.machine.arch)
@@ -49,7 +49,7 @@ def cudnn(context: PlanContext) -> Location:
     home = context.folder(f"cudnn-{version}", files[0].digest)
     title = f"Install cuDNN {version} from NVIDIA's archive"
     proof = (f"{home}/lib64/libcudnn.so.*",)
-    step = build(context, "cudnn", title, files, home, unpacking(files, home), proof, CUDNN_MB)
+    step = build(context, label, title, files, home, unpacking(files, home), proof, CUDNN_MB)
     return Location("", (f"{home}/lib64",), (step,), cudnn=home)
 
 

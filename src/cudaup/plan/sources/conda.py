@@ -1,6 +1,7 @@
 """conda-forge: toolkits, cuDNN, compilers and Pythons, with no root."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cudaup.plan.actions import Action, Conda, File, call, sh
 from cudaup.plan.context import PlanContext
@@ -10,16 +11,20 @@ from cudaup.plan.steps import LockRequest, Step
 # Toolkit and cuDNN together, by CUDA's major version.
 DOWNLOAD_MB = {9: 500, 10: 600, 11: 1300, 12: 2000}
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+# These have the version of their release, and depend on its exact parts.
+_GROUPS = ("cuda-compiler", "cuda-libraries-dev", "cuda-command-line-tools")
 _NOT_AS_LOCKED = "conda-forge did not offer the builds and hashes that the lock file names."
 
 
 def toolkit(context: PlanContext) -> Location:
     cuda, cudnn = context.stack.cuda.version, context.stack.cudnn
-    major, label = int(cuda.split(".")[0]), f"cuda-{cuda}"
+    major, label, patch = int(cuda.split(".")[0]), f"cuda-{cuda}", context.stack.cuda.patch
     # Before 12, conda-forge has the libraries but no compiler.
-    specs = [f"cudatoolkit={cuda}"]
+    specs = [f"cudatoolkit={patch or cuda}"]
     if major >= 12:
-        specs = [f"cuda-version={cuda}", "cuda-nvcc", "cuda-libraries-dev", "cuda-cupti"]
+        parts = ["cuda-nvcc", "cuda-libraries-dev", "cuda-cupti"]
+        exact = [f"{group}={patch}" for group in _GROUPS]
+        specs = [f"cuda-version={cuda}", *(exact if patch else parts)]
     specs += [f"cudnn={cudnn.version}"] if cudnn else []
     home = context.folder(label, specs)
     finish: list[Action] = [
@@ -29,9 +34,10 @@ def toolkit(context: PlanContext) -> Location:
     if major >= 12:
         finish.append(nvcc_wrapper(home, f"{home}/conda/bin/nvcc", _gxx(context, f"{home}/conda")))
         proof.append(f"{home}/conda/bin/nvcc")
-    title = f"CUDA {cuda} and cuDNN {cudnn.version}" if cudnn else f"CUDA {cuda}"
+    title = f"CUDA {patch or cuda}" + (f" and cuDNN {cudnn.version}" if cudnn else "")
     size = DOWNLOAD_MB.get(major, 2000)
     step = build(context, title, label, home, specs, proof, size, f"{home}/conda", finish)
+    step = replace(step, preflight=(call("watch_conda_solver"), *step.preflight))
     return Location(home, (f"{home}/lib64",), (step,))
 
 

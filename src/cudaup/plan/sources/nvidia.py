@@ -2,27 +2,40 @@
 
 from dataclasses import replace
 
-from cudaup.plan.actions import call
+from cudaup.plan.actions import Action, Call, Spec, call
 from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import USE_PACKAGES, manager_for
+from cudaup.plan.managers.apt import hold_path
 from cudaup.plan.sources import Location
 from cudaup.plan.steps import LockRequest, Step
+from cudaup.resolve import offers
 
 TOOLKIT_MB, CUDNN_MB = 2500, 500
 
 
-def toolkit(context: PlanContext) -> Location:
-    manager, cuda = manager_for(context), context.stack.cuda.version
-    row = context.catalog.packages.of_toolkit(_major(cuda))
-    names = [name.format(v=cuda.replace(".", "-"), dev=manager.dev) for name in row.packages]
-    request = LockRequest("packages", "toolkit", tuple(names))
-    install = replace(manager.install_locked(request, *names), wrapper="keeping_default_cuda")
-    actions = (USE_PACKAGES, *manager.from_nvidia, install)
+def toolkit(context: PlanContext, label: str) -> Location:
+    manager, cuda, patch = (
+        manager_for(context),
+        context.stack.cuda.version,
+        context.stack.cuda.patch,
+    )
+    names = offers.toolkit_names(cuda, manager.platform, context.catalog)
+    request = LockRequest("packages", label, tuple(names), release=patch)
+    holds: list[Action] = []
+    specs: list[Spec] = [*names]
+    if patch:
+        does = f"# hold every part of the toolkit at its version in CUDA {patch}"
+        where = (manager.nvidia.url, hold_path(f"cuda-{cuda}"))
+        holds += manager.hold(f"cuda-{cuda}", names[:1], f"{patch}-*")
+        holds.append(call("hold_release", *where, patch, *names, does=does))
+        specs.append(Call(f"$(parts_in_preflight {patch})", "their parts"))
+    install = replace(manager.install_locked(request, *specs), wrapper="keeping_default_cuda")
+    actions = (USE_PACKAGES, *manager.from_nvidia, *holds, install)
     step = Step(
         f"cuda-{cuda}",
-        f"Install CUDA {cuda} from NVIDIA's packages",
+        f"Install CUDA {patch or cuda} from NVIDIA's packages",
         actions,
-        done=context.installed(*names),
+        done=context.installed(*names) and context.installed(names[0], version=patch or ""),
         preflight=actions,
         download_mb=TOOLKIT_MB,
         in_prefix=False,
@@ -38,15 +51,13 @@ def cudnn(context: PlanContext) -> Location:
     cuda = _major(context.stack.cuda.version)
     row = context.catalog.packages.of_cudnn(_major(version))
     names, optional = (
-        [name.format(c=cuda, dev=manager.dev) for name in templates]
-        for templates in (row.packages, row.optional)
+        offers.cudnn_names(each, cuda, manager.platform) for each in (row.packages, row.optional)
     )
-    pattern = f"{version}-*cuda{cuda}.*" if _major(version) == 8 else f"{version}-*"
+    pattern = offers.cudnn_pattern(version, cuda)
     request = LockRequest("packages", "cudnn", tuple(names), pattern)
     actions = (
         USE_PACKAGES,
         *manager.from_nvidia,
-        call("newest", version, *names),
         *manager.hold("cudnn", names + optional, pattern),
         manager.install_locked(request, *(manager.exact(name, pattern) for name in names)),
     )

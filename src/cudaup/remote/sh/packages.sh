@@ -138,10 +138,17 @@ newest() (
     wanted=$1 && shift
     for name; do versions "$name" | sort -u; done | sort -V | uniq -c |
         awk -v all=$# -v wanted="$wanted." '$1 == all && index($2 ".", wanted) == 1 { print $2 }' |
-        tail -n 1 | grep . ||
-        fail "The repository does not offer version $wanted of: $*. It has $(versions "$1" |
-            sort -uVr | head -n 8 | xargs | sed 's/^$/none, or did not answer/')."
+        tail -n 1 | grep . && exit
+    differs_from_catalog
+    not_offered "$wanted" "$@"
 )
+
+# not_offered VERSION NAME...
+not_offered() {
+    wanted=$1 && shift
+    fail "The repository does not offer version $wanted of: $*. It has $(versions "$1" |
+        sort -uVr | head -n 8 | xargs | sed 's/^$/none, or did not answer/')."
+}
 
 # offered VERSION NAME...: those that exist at this version.
 offered() (

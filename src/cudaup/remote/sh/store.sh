@@ -42,6 +42,12 @@ receive_micromamba() { base64 -d | gunzip | write "$work/bin/micromamba" 755; }
 # conda_create FOLDER SPEC...: never with --quiet, which hides the errors too.
 conda_create() (
     folder=$1 && shift
+    rm -rf "$folder"
+    conda_forge create --yes --prefix "$folder" "$@"
+)
+
+# conda_forge COMMAND ARGUMENT...
+conda_forge() (
     # micromamba writes to the home folder, so it gets one that only has the user's settings.
     mkdir -p "$work/home"
     for file in .condarc .mambarc .netrc; do
@@ -51,9 +57,8 @@ conda_create() (
     export CONDA_PKGS_DIRS="${CONDA_PKGS_DIRS:-$work/conda/pkgs}"
     export MAMBA_SSL_VERIFY="${MAMBA_SSL_VERIFY:-$SSL_CERT_FILE}"
     [ -z "${CONDA_CHANNEL_ALIAS:-}" ] || export MAMBA_CHANNEL_ALIAS="$CONDA_CHANNEL_ALIAS"
-    rm -rf "$folder"
-    micromamba create --yes --root-prefix "$work/conda" --prefix "$folder" \
-        --override-channels --channel conda-forge "$@"
+    command=$1 && shift
+    micromamba "$command" --root-prefix "$work/conda" --override-channels --channel conda-forge "$@"
 )
 
 # bootstrap_tool PROGRAM: from conda-forge, for this run only.
