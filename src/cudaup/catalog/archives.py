@@ -28,6 +28,13 @@ class Archives:
     def __init__(self, table: Table) -> None:
         self._table = table
 
+    @property
+    def all(self) -> list[Archive]:
+        toolkits = (lines for row in self._table["cuda"].values() for lines in row.values())
+        rows = (row for build in self._table["cudnn"].values() for row in build.values())
+        cudnns = (lines for row in rows for lines in row.values())
+        return [archive for lines in (*toolkits, *cudnns) for archive in parse_archives(lines)]
+
     def cuda(self, release: str, arch: str) -> tuple[Archive, ...]:
         return parse_archives(self._table["cuda"].get(release, {}).get(arch, ""))
 

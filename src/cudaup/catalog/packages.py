@@ -124,6 +124,13 @@ class Packages:
             except (re.error, IndexError) as error:
                 raise ValueError(f"the headers package {package!r} has a fault: {error}") from None
 
+    def url(self, location: str, mirror: str | None) -> str:
+        """Place a file. A mirror keeps another maker's under the name of that maker's host."""
+        if "://" in location and not mirror:
+            return location
+        path = location.rpartition("://")[2].split("/compute/")[-1]
+        return f"{mirror or self.base_url}/{path}"
+
     def of_platform(self, key: str) -> PlatformPackages:
         if key not in self.platform:
             raise _lacking(f'[platform."{key}"]')

@@ -30,6 +30,10 @@ class Missing(CudaupError):
     """The server answered that it has no such page."""
 
 
+class Unreachable(CudaupError):
+    """The server did not answer."""
+
+
 @dataclass(frozen=True)
 class Wheel:
     version: Version
@@ -47,13 +51,21 @@ class Web:
             self._session.mount(scheme, HTTPAdapter(max_retries=retry))
 
     def get(self, url: str, **headers: str) -> requests.Response:
+        return self._request("GET", url, headers)
+
+    def size(self, url: str) -> int:
+        """Ask for a file's bytes, without downloading it. 0 if the server does not say."""
+        length = self._request("HEAD", url, {}).headers.get("Content-Length", "")
+        return int(length) if length.isdecimal() else 0
+
+    def _request(self, method: str, url: str, headers: dict[str, str]) -> requests.Response:
         # An index's URL may hold a password, and requests' own messages repeat the URL.
         parts = urlsplit(url)
         shown = f"{parts.netloc.rpartition('@')[2]}{parts.path}"
         try:
-            response = self._session.get(url, headers=headers, timeout=_TIMEOUT_S)
+            response = self._session.request(method, url, headers=headers, timeout=_TIMEOUT_S)
         except requests.RequestException as error:
-            raise CudaupError(f"Could not read {shown} ({type(error).__name__}).") from None
+            raise Unreachable(f"Could not read {shown} ({type(error).__name__}).") from None
         if not response.ok:
             kind = Missing if response.status_code == 404 else CudaupError
             raise kind(f"Could not read {shown} (HTTP {response.status_code}).")

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from functools import cache
 from xml.etree import ElementTree
 
 from cudaup.catalog.remote import Web
@@ -10,7 +9,6 @@ from cudaup.errors import CudaupError
 from cudaup.remote.py import index
 
 
-@cache
 def read_index(url: str, package_format: str) -> list[index.Build]:
     """List a repository's builds, newest first."""
     web, path = Web(), "Packages.gz"

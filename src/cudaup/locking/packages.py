@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from fnmatch import fnmatch
+from functools import cache
 
 from cudaup.catalog.repositories import read_index
 from cudaup.errors import Conflict, Reason
@@ -9,10 +10,12 @@ from cudaup.model.lock import Pin
 from cudaup.plan.steps import LockRequest
 from cudaup.remote.py.index import Build, parts, upstream
 
+_index = cache(read_index)
+
 
 def pins(url: str, package_format: str, lock_request: LockRequest) -> tuple[Pin, ...]:
     """Pin the packages named and all that they need from there, the first of them first."""
-    builds = read_index(url, package_format)
+    builds = _index(url, package_format)
     try:
         release = lock_request.release
         exact = parts(builds, release, list(lock_request.names)) if release else {}

@@ -65,11 +65,7 @@ class PlanContext:
         return self.entry.pins[part] if self.entry else ()
 
     def url(self, location: str) -> str:
-        """Where one of NVIDIA's files is. The oldest runfiles have a host of their own."""
-        if "://" in location and not self.request.mirror:
-            return location
-        base = self.request.mirror or self.catalog.packages.base_url
-        return f"{base}/{location.split('/compute/')[-1]}"
+        return self.catalog.packages.url(location, self.request.mirror)
 
     def installed(self, *names: str, version: str = "") -> bool:
         """Whether the host has all these packages, configured."""

@@ -257,10 +257,9 @@ def _in_repository(context: ResolveContext, build: Component) -> bool:
     packages = context.machine.offers_of("nvidia").packages
     if packages is not None and context.platform and build.pin != "*":
         return offers.has(packages, offers.component_names(build, context.platform), build.pin)
-    span = context.repository.cuda if context.repository else Span()
-    if build.cuda and "." not in build.cuda:
-        return bool(span.low and span.low.major <= int(build.cuda) <= (span.high or span.low).major)
-    return build.cuda in span if build.cuda else bool(span)
+    return bool(
+        context.platform and offers.is_expected(build, context.platform, context.machine.arch)
+    )
 
 
 def _replaces_nothing(

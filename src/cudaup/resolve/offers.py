@@ -119,6 +119,17 @@ def component_names(build: Component, platform: Platform) -> list[str]:
     return [name.format_map(words) for name in (*build.recipe.packages, *own)]
 
 
+def is_expected(build: Component, platform: Platform, arch: str) -> bool:
+    """Tell whether the catalog expects a component's build in NVIDIA's repository."""
+    recipe, span = build.recipe, platform.nvidia(arch).cuda
+    listed = any(fnmatch(platform.key, pattern) for pattern in recipe.platforms or ["*"])
+    if not (span.low and listed and recipe.arch in ("", arch)):
+        return False
+    if build.cuda and "." not in build.cuda:
+        return span.low.major <= int(build.cuda) <= (span.high or span.low).major
+    return not build.cuda or build.cuda in span
+
+
 def _toolkits(platform: Platform, catalog: Catalog) -> dict[str, list[str]]:
     return {cuda: toolkit_names(cuda, platform, catalog) for cuda in catalog.versions("cuda")}
 

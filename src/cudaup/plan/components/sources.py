@@ -149,8 +149,5 @@ def _proof(placed: PlacedComponent) -> tuple[str, ...]:
 
 
 def _download(placed: PlacedComponent) -> Download:
-    # A mirror keeps another maker's files under the name of that maker's host.
-    line = placed.file or ""
-    if placed.context.request.mirror:
-        line = line.replace("https://", "")
-    return archive.downloads(placed.context, placed.component.title, parse_archives(line))[0]
+    archives = parse_archives(placed.file or "")
+    return archive.downloads(placed.context, placed.component.title, archives)[0]
