@@ -45,7 +45,10 @@ def reclaimable(job: Job) -> int:
 
 
 def _lines(job: Job) -> Iterator[str]:
-    yield from wrap("", _verdict(job))
+    if isinstance(job.error, Conflict) and job.ended:  # It came after the plan was shown.
+        yield from plans.refusal(job.error)
+    else:
+        yield from wrap("", _verdict(job))
     if job.report:
         yield from check_lines(job.report, brief=not isinstance(job.task, Verify))
     yield from bullets("Note", dict.fromkeys(job.session.notes))
