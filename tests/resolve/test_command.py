@@ -42,7 +42,7 @@ def test_a_conflict_exits_1_with_its_code_fields_and_suggestions(catalog):
     ("arguments", "words"),
     [
         (["--gpu", "RTX 3095", "--os", "rocky-9"], "RTX 3090"),
-        (["--gpu", "T4", "--os", "ubuntu-23.04"], "ubuntu-24.04"),
+        (["--gpu", "T4", "--os", "ubuntu-24.05"], "ubuntu-24.04"),
         (["--gpu", "T4", "--os", "rocky-9", "--arch", "ppc64le"], "aarch64"),
         (["--gpu", "T4", "--os", "rocky-9", "--installed-driver", "12.4"], "550.144.03"),
         (["--gpu", "T4", "--installed-driver", "550"], "--os"),

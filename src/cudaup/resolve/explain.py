@@ -173,7 +173,8 @@ def _toolkit_reasons(context: ResolveContext, solution: Solution, gcc: int | Non
         yield "No toolkit is installed: each framework brings the libraries that it needs."
     elif not solution.frameworks and cuda.source != "host":
         suits = f"cuda={context.request.cuda}" if context.request.cuda else "the GPU and the driver"
-        yield f"CUDA {cuda.version} is the newest available that suits {suits}."
+        newest = f"CUDA {cuda.version} is the newest available that suits {suits}."
+        yield f"CUDA {cuda.patch} was asked for." if cuda.patch else newest
     elif solution.frameworks and solution.frameworks[0].build.variant:
         build = solution.frameworks[0].build
         yield f"The toolkit, for nvcc, is the one nearest to the CUDA of {build}."

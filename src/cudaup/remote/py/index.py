@@ -80,11 +80,16 @@ def parts(index: Iterable[Build], release: str, names: List[str]) -> Dict[str, s
             if bound and name.endswith(suffix) and name not in versions:
                 versions[name] = upstream(bound)
                 queue.append((name, versions[name]))
+    for name in names:  # One that no group bounds is certain only if it has had one version.
+        known = [version for other, version in own if other == name]
+        versions.setdefault(name, known[0] if len(known) == 1 else "")
     needed = list(names)
     for name in needed:
-        build = own.get((name, versions.get(name, "")))
+        build = own.get((name, versions[name]))
         if not build:
-            raise LookupError(f"The repository lacks the {name} of CUDA {release}.")
+            raise LookupError(
+                f"The repository has no {name} that is known to be of CUDA {release}."
+            )
         needed += [each for each in build.needs if each in versions and each not in needed]
     return {name: versions[name] for name in needed}
 
