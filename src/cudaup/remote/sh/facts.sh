@@ -41,7 +41,7 @@ system() {
 kernels() {
     for release in $(bootable_kernels); do
         headers=no module=no
-        [ -e "/lib/modules/$release/build/Makefile" ] && headers=yes
+        [ -e "/lib/modules/$release/build/include" ] && headers=yes
         for version in $(module_versions "$release"); do module=yes && say module "$release" "$version"; done
         say kernel "$release" $headers $module "$(sed -n \
             's/^CONFIG_CC_VERSION_TEXT="[^ ]*\(gcc-[0-9]*\) .*/\1/p' "/boot/config-$release")"
