@@ -39,6 +39,9 @@ HEALTHY = {
     + WORKING.replace("0x1eb8", "0x2b85")
     + FUSION
     + f"kernel {NEXT} yes no\n",
+    "Ubuntu's signed modules": f"{UBUNTU}{WORKING}is secure-boot\n"
+    + packages("nvidia-headless-no-dkms-580-server", "libnvidia-compute-580-server")
+    + packages(f"linux-modules-nvidia-580-server-{K}", version="6.8.0"),
     "precompiled modules": RHEL + WORKING + PRECOMPILED + "is secure-boot\n",
     "a runfile that moved a package's file away": UBUNTU
     + WORKING

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 OPEN_DRIVERS = frozenset({"nouveau", "nova_core", "NovaCore"})
 _LIBRARY = re.compile(r"libcuda1|libnvidia-(compute|tesla.*cuda1)|nvidia-compute-G|.*-cuda-libs")
-_MODULE = re.compile(r".*(dkms|kmod-nvidia|-kmp-|open-driver-G)|nvidia-driver-G")
+_MODULE = re.compile(r".*((?<!-no-)dkms|kmod-nvidia|-kmp-|open-driver-G)|nvidia-driver-G")
 _FABRIC = re.compile(r".*(fabric-?manager|fmdrv)")
 _PREBUILT = re.compile(r"(linux-modules-nvidia-[0-9]+(-server)?(-open)?)-")
 

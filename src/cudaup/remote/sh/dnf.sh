@@ -14,7 +14,7 @@ dnf() {
 }
 
 # Past locks and streams. dnf 5 counts its locks among the excludes, and dnf 4 ignores the star.
-unlocked() { dnf --disableplugin=versionlock --setopt='disable_excludes=*' "$@"; }
+unlocked() { dnf --disableplugin=versionlock --setopt="disable_excludes=${past_excludes:+main,}*" "$@"; }
 unfiltered() { unlocked --setopt='disable_excludes=all,*' --setopt='*.module_hotfixes=1' "$@"; }
 
 list_offers() { unfiltered --quiet ${1:+--repo="$1"} repoquery --qf '%{name} %{evr}\n'; }
