@@ -274,3 +274,6 @@ def test_a_release_with_a_wheel_is_taken_before_a_newer_one_without(ask, index):
     index.sdist("av", "14.4.0", "2025-05-16", files)
     assert versions(ask("av>=11\n"))["av"] == "14.3.0"
     assert versions(ask("av>=14.4\n"))["av"] == "14.4.0"
+    index.wheel("player", "1.0", "2015-01-01")
+    index.wheel("player", "7.0", "2025-06-01", "av>=14.4")
+    assert versions(ask("player\n"))["player"] == "7.0"

@@ -38,7 +38,10 @@ class WheelSolver:
             if not any(line.is_exact for line in project.lines_of(name)):
                 narrower = replace(problem, only_binary=[*problem.only_binary, name])
                 with suppress(Conflict):
-                    problem, packages = narrower, self._solve(narrower, project)
+                    others = self._solve(narrower, project)
+                    # uv may instead go back to releases so old that they do without it.
+                    if any(each.name == name for each in others):
+                        problem, packages = narrower, others
         return packages
 
     def _has_other_wheel(self, package: Package, problem: uv.Problem) -> bool:
@@ -46,7 +49,9 @@ class WheelSolver:
             return False
         files = (file for release in self.index.releases(package.name) for file in release.files)
         compiled = (file for file in files if any(tag.platform != "any" for tag in file.tags))
-        return any(file.suits(problem.python, problem.machine.arch) for file in compiled)
+        day = problem.exempt.get(package.name, problem.as_of)
+        timely = (file for file in compiled if not day or (file.uploaded or day) <= day)
+        return any(file.suits(problem.python, problem.machine.arch) for file in timely)
 
     def _solve(self, problem: uv.Problem, project: Project) -> list[Package]:
         while True:
