@@ -9,6 +9,7 @@ import base64
 import gzip
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -64,6 +65,23 @@ def stub_driver(caches):
     return caches
 
 
+def misread(host, name):
+    """What the environment's own files say against it, or against the catalog's architectures."""
+    check = next(check for check in host["checks"] if check["name"] == f"binaries@{name}")
+    if problems := [each for each in check["binaries"]["problems"] if not each["latent"]]:
+        return problems[0]["detail"]
+    framework = host["stack"]["frameworks"][0]
+    package = next(each for each in check["binaries"]["packages"] if each["name"].startswith(name))
+    # Code for one model alone, such as 9.0a, is a few special kernels, and is not in the catalog.
+    read = re.findall(r"(\d+\.\d)(\+|(?= |$))", package["kernels"])
+    read = " ".join(map("".join, read))
+    for build in catalog.load().builds(name):
+        wanted = (framework["version"].partition("+")[0], framework["variant"], "x86_64")
+        if (str(build.version), build.variant, build.arch) == wanted and str(build.archs) != read:
+            return f"the wheel has {read}, and the catalog {build.archs}"
+    return None
+
+
 def install(wish, caches, then):
     name, version = wish.split("=", 1)
     with tempfile.TemporaryDirectory(dir=caches) as prefix:
@@ -88,6 +106,8 @@ def install(wish, caches, then):
     if not (host["ok"] and check and check["status"] == "passed"):
         print(run.stderr.decode()[-3000:], check and check["evidence"], file=sys.stderr)
         return False, [wish, "", "", "", "", f"FAILED: {host['error']}"]
+    if wrong := misread(host, name):
+        return False, [wish, "", "", "", "", f"FAILED: {wrong}"]
     stack, framework = host["stack"], host["stack"]["frameworks"][0]
     versions = [framework[key] for key in ("python", "cuda", "cudnn")]
     result = "loads, compiles" if name == "torch" else "loads"

@@ -12,13 +12,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cudaup.report.checks import check_lines
 from cudaup.verification import Target, parse, script
 
-TIMED = ("driver", "kernel", "cublas", "cublas-run", "cudnn", "cudnn-run")
 RUNS = 5
 
 
@@ -27,6 +27,19 @@ def answer(target, **env):
         ["sh"], input=script(target), env=os.environ | env, stdout=subprocess.PIPE, text=True
     )
     return done.stdout
+
+
+def core_seconds(target, env):
+    """By the clock, from the start of the script to the last of the core checks."""
+    started, pipes = time.monotonic(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh"], env=os.environ | env, text=True, **pipes) as run:
+        run.stdin.write(script(target))
+        run.stdin.close()
+        last = next(line for line in run.stdout if '"name": "cudnn-run"' in line)
+        seconds = time.monotonic() - started
+        run.stdout.read()
+    assert '"passed"' in last
+    return seconds
 
 
 def first_on_path(folder):
@@ -59,13 +72,7 @@ def main(folder):
 
     # With no framework to check, a run is little more than the checks being timed.
     bare = Target(pythons=("/usr/bin/python3",))
-    times = []
-    for _ in range(RUNS):
-        checks = parse(answer(bare, **first_on_path(cudnn.parent))).checks
-        timed = {c.name: c.seconds for c in checks if c.name in TIMED and c.status == "passed"}
-        assert len(timed) == len(TIMED), checks
-        times.append(sum(timed.values()))
-    print(timed)
+    times = [core_seconds(bare, first_on_path(cudnn.parent)) for _ in range(RUNS)]
     print(f"median {statistics.median(times):.2f} s, from {min(times):.2f} to {max(times):.2f}")
 
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:

@@ -107,3 +107,9 @@ def test_an_unexplained_failure_is_shown_after_the_explained_ones():
     assert of(odd).verdict == "unknown"
     diagnosis = of(odd, Check("torch", "failed", "Torch not compiled with CUDA enabled"))
     assert [finding.id for finding in diagnosis.findings] == ["cpu-only-build", "shell-failed"]
+
+
+@pytest.mark.parametrize("name", ["train.log", "logs/today", "/tmp"])
+def test_a_log_that_cannot_be_read_is_not_taken_for_a_host(name):
+    result = CliRunner().invoke(main, ["diagnose", name])
+    assert (result.exit_code, f"The log {name} cannot be read" in result.output) == (2, True)

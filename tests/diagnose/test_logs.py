@@ -145,6 +145,38 @@ def test_noise_does_not_explain_a_crash():
     assert read(noise + "Traceback (most recent call last):\nKeyError: 'x'").verdict == "unknown"
 
 
+@pytest.mark.parametrize(
+    ("line", "layer"),
+    [
+        ("src/op.cu(41): error: no instance of overloaded function", "compiling"),
+        ("RuntimeError: NCCL communicator was aborted on rank 3", "network"),
+        ("Error response from daemon: OCI runtime hook failed", "containers"),
+        ("RuntimeError: CUDA error: operation not permitted when stream is capturing", "driver"),
+        ("KeyError: 'labels'", "programs"),
+    ],
+)
+def test_an_unknown_log_gets_its_decisive_line_its_layer_and_a_next_step(line, layer):
+    echo = "subprocess.CalledProcessError: Command 'job' returned non-zero exit status 1."
+    diagnosis = read(f"Could not find a checkpoint; starting anew\n{line}\n{echo}\nBye")
+    (lead,) = diagnosis.findings
+    assert (diagnosis.verdict, lead.evidence, lead.layer) == ("unknown", line, layer)
+    assert "`" in lead.fix
+
+
+@pytest.mark.parametrize(
+    ("usual", "rare", "cause"),
+    [
+        ("step {} loss 0.{}", "CUDA out of memory", "out-of-memory"),
+        ("{}.{} cuInit: error 3", "7.7 cuInit: error 802", "fabric-manager-not-running"),
+        ("NVRM: Xid (PCI:{}:{}): 45, x", "NVRM: Xid (PCI:0:1): 48, x", "gpu-hardware-error"),
+    ],
+)
+def test_one_line_is_found_among_thousands_like_it(monkeypatch, usual, rare, cause):
+    monkeypatch.setattr(scan, "WINDOW", 1 << 15)
+    lines = [usual.format(n, n * 7) for n in range(6000)]
+    assert answer("\n".join([*lines, rare, *lines])) == cause
+
+
 def test_a_symptom_with_several_causes_is_ranked():
     findings = read("NVIDIA-SMI has failed because it couldn't communicate with it.").findings
     assert [(each.id, each.confidence) for each in findings[:3]] == [

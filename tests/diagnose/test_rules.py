@@ -57,13 +57,15 @@ def test_fixes_use_real_commands_and_flags():
     fixes = "\n".join(fix for rule in BOOK.rules.values() for fix in rule.fix)
     for command, rest in re.findall(r"cudaup (\w+)([^`]*)`", fixes):
         assert command in COMMANDS
-        assert set(re.findall(r"--[a-z-]+", rest)) <= flags | {"--json"}
+        assert set(re.findall(r"--[a-z-]+", rest)) <= flags | {"--json", "--python"}
 
 
 def test_every_cause_that_a_check_names_has_a_rule():
     checks = "".join(
         path.read_text() for path in (ROOT / "src/cudaup/remote/py/checks").glob("*.py")
     )
-    starts = "gpu|driver|wrong|no|container|cuda|cudnn|cpu|out|fabric|forward|wsl"
+    starts = (
+        "gpu|driver|wrong|no|container|cuda|cudnn|cpu|out|fabric|forward|wsl|mig|packages?|numpy"
+    )
     named = set(re.findall(rf'"((?:{starts})(?:-[a-z]+)+)"', checks))
     assert len(named) > 15 and named <= set(BOOK.rules)

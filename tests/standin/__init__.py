@@ -1,14 +1,18 @@
 """A stand-in for NVIDIA's driver libraries, for machines with no GPU.
 
 With its folder on the library path, real TensorFlow lists a GPU, provided that it finds its own
-libraries. It is no emulator: with `computes`, it gives the answer of verify's one kernel.
+libraries. It is no emulator: with `computes`, it gives the answers of verify's kernels.
 """
 
 import subprocess
 from pathlib import Path
 
 HERE = Path(__file__).parent
-FAULTS = ("none", "hang", "unkillable", "crash", "wrong", "error", "bad_copy", "power_brake")
+FAULTS = (
+    *("none", "hang", "unkillable", "crash", "wrong", "error", "bad_copy", "bad_cell", "slow"),
+    *("power_brake", "hot", "ecc_errors", "remap_pending", "narrow", "link_down"),
+    *("full", "filling", "shared", "exclusive", "unavailable"),
+)
 
 
 def build(
@@ -22,11 +26,13 @@ def build(
     init_error=0,
     fault="none",
     bad_gpu=None,
+    slices=None,
 ):
     """Compile libcuda.so.1 and libnvidia-ml.so.1 into `folder`, and return it.
 
     `fault` strikes `bad_gpu` when it runs a kernel; with no `bad_gpu`, a hang or a crash comes
-    as early as cuInit. Without `computes`, using a GPU fails as not supported.
+    as early as cuInit. Without `computes`, using a GPU fails as not supported. With `slices`, every
+    GPU is in MIG mode, and `bad_gpu` counts slices. `init_error` ends once $STANDIN_READY exists.
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -39,6 +45,7 @@ def build(
         "COMPUTES": int(computes),
         "INIT_ERROR": init_error,
         "FAULT": fault.upper(),
+        "SLICES": -1 if slices is None else slices,
         "BAD_GPU": -1 if bad_gpu is None else bad_gpu,
     }
     flags = [f"-D{name}={value}" for name, value in settings.items()]

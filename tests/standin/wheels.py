@@ -28,8 +28,9 @@ def wheel(folder, name, version, source="", *, requires=(), files=None, hashed=F
 
 
 def _fields(text):
-    digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=")
-    return f"sha256={digest.decode()},{len(text.encode())}"
+    data = text if isinstance(text, bytes) else text.encode()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
+    return f"sha256={digest.decode()},{len(data)}"
 
 
 def torch(folder, version, source=TORCH, **options):

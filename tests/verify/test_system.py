@@ -1,6 +1,7 @@
 """The checks below CUDA, on a made-up root folder with a stand-in driver."""
 
 import os
+import threading
 from dataclasses import asdict
 from importlib.resources import files
 
@@ -143,7 +144,22 @@ def test_a_serious_xid_is_found_under_a_flood_and_explains_the_driver(root, fail
 
 
 def test_a_programs_xid_is_no_fault():
-    assert xid([PAGE_FAULT.format(1)]).status == "passed"
+    result = xid([PAGE_FAULT.format(1)])
+    assert (result.status, "programs" in result.detail) == ("passed", True)
+
+
+def test_other_xids_are_blamed_on_no_program():
+    judged = {n: xid([f"NVRM: Xid (PCI:0000:01:00): {n}, x"]) for n in (92, 143, 145, 157, 158)}
+    assert [n for n, result in judged.items() if result.status == "failed"] == [143, 157, 158]
+    assert not any("programs" in result.detail for result in judged.values())
+
+
+def test_cuda_is_tried_again_while_the_fabric_registers(root, failures, tmp_path):
+    root.working()
+    root.write("proc/7/comm", "nv-fabricmanage")
+    threading.Timer(1.5, (tmp_path / "ready").touch).start()
+    assert failures({"STANDIN_READY": str(tmp_path / "ready")}, init_error=802) == {}
+    assert failures.results["kernel"].status == "passed"
 
 
 @pytest.mark.parametrize(

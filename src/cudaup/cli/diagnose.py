@@ -1,48 +1,93 @@
 """`cudaup diagnose`."""
 
 import json
-from typing import Any, BinaryIO
+import os
+import re
+from dataclasses import replace
+from typing import Any, NoReturn
 
 import click
 
 from cudaup import catalog, settings
-from cudaup.cli import options
-from cudaup.diagnose import from_report, from_stream
-from cudaup.errors import BadInput
-from cudaup.report.diagnosis import diagnosis_lines
+from cudaup.cli import hosts, options
+from cudaup.diagnose import Clues, Diagnosis, examine
+from cudaup.errors import BadInput, CudaupError
+from cudaup.report import diagnosis as report
+
+# What is meant as a log, even if there is no such file.
+_LOG = re.compile(r"-|[^@]*/.*|.*\.(log|txt|out|err|json|gz|xz|zst)(\.\d+)?")
 
 
 @click.command()
-@click.argument("log", metavar="[FILE or -]", type=click.File("rb"), required=False)
-@options.setting_flags(["cuda_prefix"])
+@click.argument("source", metavar="[FILE, - or INVENTORY]", default=hosts.HERE)
+@options.setting_flags(["cuda_prefix", "cuda_gpu"])
 @options.python_flag
+@hosts.fleet_flags
 @options.json_flag
-def diagnose(log: BinaryIO | None, pythons: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+def diagnose(source: str, pythons: tuple[str, ...], **flags: Any) -> None:
     """Name the cause of a failure, and its fix.
 
-    Reads a log from FILE, or from standard input for "-". With neither, it checks this machine.
-    The exit status is 1 if the installation or the hardware is at fault.
+    Reads a log from FILE, or from standard input for "-". Without one it checks this machine, or
+    the hosts of an inventory. With --gpu it only reads the environments, for that card. The exit
+    status is 1 if the installation or the hardware is at fault.
 
     \b
     Examples:
       cudaup diagnose
-      cudaup diagnose --python ~/project/.venv/bin/python
-      cudaup diagnose train.log
+      cudaup diagnose --python .venv/bin/python --gpu "RTX 5090"
+      cudaup diagnose train.log --python .venv/bin/python
       python train.py 2>&1 | cudaup diagnose -
-      sudo dmesg | cudaup diagnose - --json
+      cudaup diagnose inventories/fleet.py --json
     """
-    data = options.given(flags)
-    if log and (data or pythons):
-        raise BadInput("--prefix and --python are for checking this machine. Give those or a log.")
-    if log:
-        diagnosis = from_stream(log, catalog.load())
-        failed = diagnosis.verdict == "fault"
+    is_log = not source.endswith(".py") and (os.path.exists(source) or _LOG.fullmatch(source))
+    if not is_log and source != hosts.HERE:
+        _fleet(pythons, {**flags, "inventory": source})
+    data, log = options.given(flags), _read(source) if is_log else None
+    if log and not (data or pythons):
+        diagnosis = log.diagnosis()
     else:
         from cudaup.cli import here  # Reading a log needs none of this.
 
         click.echo("Checking this machine", err=True)
-        report = here.report(settings.parse(data, catalog.load()), options.on_this_machine(pythons))
-        diagnosis, failed = from_report(report, catalog.load()), not report.ok
-    lines = diagnosis_lines(diagnosis)
-    click.echo(json.dumps(diagnosis.as_json(), indent=2) if as_json else "\n".join(lines))
+        request = settings.parse(data, catalog.load())
+        diagnosis = here.diagnosis(request, options.on_this_machine(pythons), log)
+    lines = report.diagnosis_lines(diagnosis, packages=bool(pythons or flags["cuda_gpu"]))
+    click.echo(json.dumps(diagnosis.as_json(), indent=2) if flags["as_json"] else "\n".join(lines))
+    # On a host every finding comes from a failure, whether or not its cause is known.
+    failed = diagnosis.verdict == "fault" if log else bool(diagnosis.findings)
     click.get_current_context().exit(int(failed))
+
+
+def _read(path: str) -> Clues:
+    try:
+        with click.open_file(path, "rb") as file:
+            return Clues.of_file(file, catalog.load())  # type: ignore[arg-type]
+    except OSError as error:
+        raise BadInput(f"The log {path} cannot be read: {error.strerror}.") from None
+
+
+def _fleet(pythons: tuple[str, ...], flags: dict[str, Any]) -> NoReturn:
+    fleet = hosts.Fleet(None, flags)
+    from cudaup.deploy import direct
+    from cudaup.runner import Job
+
+    found: dict[str, Diagnosis] = {}
+
+    def one(job: Job) -> None:
+        session = job.session
+        try:
+            # An inventory's cuda_gpu is for hosts that have none. It asks nothing of those that do.
+            asked = flags["cuda_gpu"] or not session.host.machine.gpus
+            request = session.request if asked else replace(session.request, gpu=None)
+            found[job.name] = examine(
+                session.host, request, pythons, None, session.verify, session.catalog
+            )
+        except CudaupError as error:
+            job.error = error
+        session.transport.close()
+
+    direct.each(one, [job for job in fleet.jobs if not job.error])
+    answers = {job.name: found.get(job.name) or str(job.error) for job in fleet.jobs}
+    failed = any(each.findings for each in found.values())
+    document = {"ok": not failed and len(found) == len(answers), "hosts": report.as_json(answers)}
+    fleet.finish(report.fleet(answers), document, at_least=int(failed))

@@ -1,19 +1,19 @@
-"""Verification of this machine, without pyinfra."""
+"""Diagnosis of this machine, without pyinfra."""
 
 import subprocess
-from dataclasses import replace
 
-from cudaup import catalog, facts, verification
+from cudaup import catalog, diagnose, facts, verification
 from cudaup.model.request import Request
-from cudaup.plan.target import integrity_checks, require_installed, target_for
 
 
-def report(request: Request, pythons: tuple[str, ...]) -> verification.Report:
-    found = facts.local(catalog.load(), request.prefix)
-    require_installed(found, request)
-    script = verification.script(
-        replace(target_for(found, request, found.installed), pythons=pythons)
-    )
+def diagnosis(
+    request: Request, pythons: tuple[str, ...], log: diagnose.Clues | None
+) -> diagnose.Diagnosis:
+    host = facts.local(catalog.load(), request.prefix)
+    return diagnose.examine(host, request, pythons, log, _verify, catalog.load())
+
+
+def _verify(target: verification.Target) -> verification.Report:
+    script = verification.script(target)
     run = subprocess.run(["sh"], input=script, capture_output=True, text=True, errors="replace")
-    checks = verification.parse(run.stderr + run.stdout).checks
-    return verification.Report((*checks, *integrity_checks(found)))
+    return verification.parse(run.stderr + run.stdout)

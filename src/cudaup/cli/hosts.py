@@ -17,17 +17,18 @@ HERE = "@local"
 yes_flag = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 
 
+def fleet_flags(command: Command) -> Command:
+    """The flags that go with an inventory."""
+    verbose = click.option("-v", "--verbose", is_flag=True, help="Show every command's output.")
+    limit = click.option(
+        "--limit", metavar="HOSTS", multiple=True, help="Only these: a group or glob."
+    )
+    return limit(verbose(command))
+
+
 def inventory_flags(command: Command) -> Command:
     """The inventory argument, with the flags that go with one."""
-    for decorate in (
-        click.option("-v", "--verbose", is_flag=True, help="Show every command's output."),
-        click.option(
-            "--limit", metavar="HOSTS", multiple=True, help="Only these: a group or glob."
-        ),
-        click.argument("inventory", default=HERE, metavar="[INVENTORY]"),
-    ):
-        command = decorate(command)
-    return command
+    return click.argument("inventory", default=HERE, metavar="[INVENTORY]")(fleet_flags(command))
 
 
 def change_flags(command: Command) -> Command:

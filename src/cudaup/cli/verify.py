@@ -16,12 +16,14 @@ from cudaup.verification import Check, Report
 @click.option(
     "--timeout", metavar="SECONDS", type=click.FloatRange(0.1, 86400), help="For each check."
 )
+@click.option("--deep", is_flag=True, help="Also measure each idle GPU's memory and speed.")
 @click.option("--junit", metavar="FILE", type=click.File("w", "utf-8"), help="Write JUnit XML.")
 @hosts.inventory_flags
 @json_flag
 def verify(
     pythons: tuple[str, ...],
     timeout: float | None,
+    deep: bool,
     junit: TextIO | None,
     **flags: Any,
 ) -> None:
@@ -33,10 +35,10 @@ def verify(
     Examples:
       cudaup verify
       cudaup verify --python ~/project/.venv/bin/python
-      cudaup verify inventories/fleet.py --junit gpus.xml
+      cudaup verify inventories/fleet.py --deep --junit gpus.xml
     """
     pythons = on_this_machine(pythons) if flags["inventory"] == hosts.HERE else pythons
-    fleet = hosts.Fleet(Verify(pythons, timeout), flags)
+    fleet = hosts.Fleet(Verify(pythons, timeout, deep), flags)
     from cudaup.report import result
     from cudaup.report.junit import junit as junit_xml
 

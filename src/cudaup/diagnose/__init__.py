@@ -1,10 +1,12 @@
-"""From a log or a failed check to its root cause, the line that shows it, and the fix.
+"""From a log or a host to the root cause of its failure, the evidence, and the fix.
 
-`scan` finds the rules' patterns in a log, `reason` works out what follows from the versions and
-names that they captured, and `rank` weighs the causes.
+For a log, `scan` finds the rules' patterns, `reason` works out what follows from the versions and
+names that they captured, and `rank` weighs the causes. For a host, `machine` joins the driver's
+faults, the failed checks and what `remedies` makes of an environment's problems.
 """
 
 from cudaup.diagnose.findings import Diagnosis, Finding
-from cudaup.diagnose.rank import from_report, from_stream, from_text
+from cudaup.diagnose.machine import examine, from_report
+from cudaup.diagnose.rank import Clues, from_stream, from_text
 
-__all__ = ["Diagnosis", "Finding", "from_report", "from_stream", "from_text"]
+__all__ = ["Clues", "Diagnosis", "Finding", "examine", "from_report", "from_stream", "from_text"]

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Literal
 
+from cudaup.verification.binaries import Binaries
+
 Kind = Literal["fault", "benign", "not-install"]
 Confidence = Literal["certain", "likely", "usual", "possible"]
 """The log says so; its clues point there; the commonest cause of its symptom; a lead."""
@@ -16,6 +18,16 @@ class Finding:
     fix: str
     evidence: str
     confidence: Confidence = "certain"
+    layer: str = ""
+    """Where in the stack it is: one of `rulebook.LAYERS`."""
+    package: str = ""
+    """The one at fault, where an environment was read."""
+    command: str = ""
+    """A shell command that carries the fix out, where one follows from the evidence."""
+
+    @property
+    def advice(self) -> str:
+        return self.fix if self.command in self.fix else f"{self.fix} Run `{self.command}`."
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,13 @@ class Diagnosis:
     verdict: Kind | Literal["unknown"]
     findings: tuple[Finding, ...] = ()
     """Likeliest first. Under an unknown verdict they are only leads and harmless noise."""
+    environments: tuple[Binaries, ...] = ()
+    """Those that were read."""
 
     def as_json(self) -> dict[str, object]:
-        return {"verdict": self.verdict, "findings": [asdict(each) for each in self.findings]}
+        read = [
+            {"python": each.python, "packages": [asdict(package) for package in each.packages]}
+            for each in self.environments
+        ]
+        document = {"verdict": self.verdict, "findings": [asdict(each) for each in self.findings]}
+        return {**document, "environments": read} if read else {**document}

@@ -1,64 +1,32 @@
-"""Weighs the rules against what a log or a report shows."""
+"""Weighs the rules against what a log shows."""
 
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, BinaryIO, TextIO
+from dataclasses import dataclass, replace
+from typing import BinaryIO, TextIO
 
 from cudaup.catalog import Catalog
 from cudaup.diagnose import reason, rulebook
 from cudaup.diagnose.findings import Confidence, Diagnosis, Finding
 from cudaup.diagnose.rulebook import CONFIDENCES, Rule
-from cudaup.diagnose.scan import Hit, scan, tidy
+from cudaup.diagnose.scan import ERROR, Hit, scan
 from cudaup.errors import BadInput
-
-if TYPE_CHECKING:
-    from cudaup.verification import Check, Report
 
 _SAMPLE = 1 << 16
 
 
 def from_text(text: str, catalog: Catalog) -> Diagnosis:
     """Diagnose a command's output. No output is no evidence: the verdict is unknown."""
-    return _Clues.of(io.StringIO(text), catalog).diagnosis()
+    return Clues.of(io.StringIO(text), catalog).diagnosis()
 
 
 def from_stream(binary_file: BinaryIO, catalog: Catalog) -> Diagnosis:
     """Diagnose a log of any size. Raises BadInput if it is empty or is not text."""
-    log = _TextLog(binary_file, encoding="utf-8-sig", errors="replace")
-    try:
-        return _Clues.of(log, catalog).diagnosis()
-    finally:
-        log.detach()
-
-
-def from_report(report: Report, catalog: Catalog) -> Diagnosis:
-    """Diagnose each failed check, lowest layer first."""
-    if report.ok:
-        return Diagnosis("benign" if report.computes else "unknown")
-    findings: dict[str, Finding] = {}
-    every = (finding for check in report.failures for finding in _of_check(check, catalog))
-    for finding in sorted(every, key=lambda finding: finding.confidence == "possible"):
-        findings.setdefault(finding.id, finding)
-    return _conclude(list(findings.values()), healthy=False)
-
-
-def _of_check(check: Check, catalog: Catalog) -> list[Finding]:
-    clues = _Clues.of(io.StringIO(f"{check.detail}\n{check.evidence}"), catalog)
-    found = [finding for finding in clues.findings() if finding.kind != "benign"]
-    seen = Hit(" ".join([f"{check.name}:", *tidy(check.detail).split()]), {})
-    if rule := rulebook.load().rules.get(check.cause or ""):
-        # The check saw the machine itself: what it names stands, unless its log shows the root.
-        others = [finding for finding in found if finding.id != rule.id]
-        return _roots([clues.finding(rule, "certain", seen), *others])
-    if found:
-        return found
-    cause = f"The {check.name} check failed, for a reason that no rule covers."
-    fix = "`cudaup verify --json` has what the check printed."
-    return [Finding(f"{check.name}-failed", "fault", cause, fix, seen.evidence, "possible")]
+    return Clues.of_file(binary_file, catalog).diagnosis()
 
 
 class _TextLog(io.TextIOWrapper):
@@ -81,13 +49,23 @@ class _TextLog(io.TextIOWrapper):
 
 
 @dataclass(frozen=True)
-class _Clues:
+class Clues:
+    """What a log says that any rule can use."""
+
     hits: Mapping[str, Hit]
     """By term: a pattern's source, or `@fact`."""
     values: Mapping[str, str]
 
     @classmethod
-    def of(cls, log: TextIO, catalog: Catalog) -> _Clues:
+    def of_file(cls, binary_file: BinaryIO, catalog: Catalog) -> Clues:
+        log = _TextLog(binary_file, encoding="utf-8-sig", errors="replace")
+        try:
+            return cls.of(log, catalog)
+        finally:
+            log.detach()
+
+    @classmethod
+    def of(cls, log: TextIO, catalog: Catalog) -> Clues:
         book = rulebook.load()
         hits = scan(log, book.patterns)
         values: dict[str, str] = {}
@@ -102,7 +80,22 @@ class _Clues:
     def diagnosis(self) -> Diagnosis:
         findings = self.findings()
         shows_health = bool(findings or self.hits.keys() & {"@gpu-works", "@something-works"})
-        return _conclude(findings, healthy=shows_health and "@crash" not in self.hits)
+        diagnosis = conclude(findings, healthy=shows_health and "@crash" not in self.hits)
+        if diagnosis.verdict != "unknown" or ERROR not in self.hits:
+            return diagnosis
+        guesses = [each for each in findings if each.kind != "benign"]
+        noise = findings[len(guesses) :]
+        return replace(diagnosis, findings=(*guesses, *self._lead(noise), *noise))
+
+    def _lead(self, noise: list[Finding]) -> list[Finding]:
+        """With no cause to name, give the line that decides, its layer and the next step."""
+        line = self.hits[ERROR].evidence
+        if any(each.evidence == line for each in noise):
+            return []
+        leads = rulebook.load().leads
+        layer = next(name for name in leads if re.search(leads[name].words, line.lower()))
+        cause = f"No rule covers this error, which comes from {leads[layer].title}."
+        return [Finding("unrecognised", "fault", cause, leads[layer].next, line, "possible", layer)]
 
     def findings(self) -> list[Finding]:
         found = []
@@ -112,12 +105,12 @@ class _Clues:
                     found.append(self.finding(rule, sign.confidence, self.hits[sign.terms[0]]))
                     break
         found.sort(key=lambda each: (each.kind == "benign", CONFIDENCES.index(each.confidence)))
-        return _roots(found)
+        return roots(found)
 
     def finding(self, rule: Rule, confidence: Confidence, hit: Hit) -> Finding:
         values = {**self.values, **hit.values}
         cause, fix = _fill_in(rule.cause, values), _fill_in(rule.fix, values)
-        return Finding(rule.id, rule.kind, cause, fix, hit.evidence, confidence)
+        return Finding(rule.id, rule.kind, cause, fix, hit.evidence, confidence, rule.layer)
 
     def _holds(self, term: str) -> bool:
         return (term.removeprefix("!") in self.hits) != term.startswith("!")
@@ -130,18 +123,18 @@ def _fill_in(wordings: tuple[str, ...], values: Mapping[str, str]) -> str:
     return wordings[-1]
 
 
-def _roots(findings: list[Finding]) -> list[Finding]:
+def roots(findings: list[Finding]) -> list[Finding]:
     """Drop the symptoms of other findings, and guesses once a cause is certain."""
     rules = rulebook.load().rules
-    firm = [finding for finding in findings if finding.confidence in ("certain", "likely")]
-    symptoms = {id for finding in firm for id in rules[finding.id].explains}
-    roots = [finding for finding in findings if finding.id not in symptoms]
-    if any(root.confidence == "certain" and root.kind != "benign" for root in roots):
-        return [root for root in roots if root.confidence == "certain"]
-    return roots
+    firm = [each.id for each in findings if each.confidence in ("certain", "likely")]
+    symptoms = {symptom for id in firm if id in rules for symptom in rules[id].explains}
+    rest = [finding for finding in findings if finding.id not in symptoms]
+    if any(each.confidence == "certain" and each.kind != "benign" for each in rest):
+        return [each for each in rest if each.confidence == "certain"]
+    return rest
 
 
-def _conclude(findings: list[Finding], *, healthy: bool) -> Diagnosis:
+def conclude(findings: list[Finding], *, healthy: bool) -> Diagnosis:
     if not findings or findings[0].kind == "benign":
         return Diagnosis("benign" if healthy else "unknown", tuple(findings))
     first = findings[0]

@@ -10,7 +10,10 @@ from typing import Any, get_args
 from cudaup.catalog.files import parse_toml
 from cudaup.diagnose.findings import Confidence, Kind
 
-LAYERS = ("host", "hardware", "kernel", "driver", "containers", "builds", "libraries", "programs")
+LAYERS = (
+    *("host", "hardware", "kernel", "driver", "containers"),
+    *("builds", "compiling", "libraries", "network", "programs"),
+)
 """From the bottom up: between equally sure causes the lower one is the root."""
 
 CONFIDENCES: tuple[Confidence, ...] = get_args(Confidence)
@@ -84,6 +87,7 @@ class Sign:
 @dataclass(frozen=True)
 class Rule:
     id: str
+    layer: str
     kind: Kind
     cause: tuple[str, ...]
     """Wordings, most exact first. The first whose `{values}` are all known is used."""
@@ -95,10 +99,21 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Lead:
+    words: str
+    """A regular expression for the lower-case lines that come from this layer."""
+    title: str
+    next: str
+
+
+@dataclass(frozen=True)
 class Rulebook:
     rules: Mapping[str, Rule]
     facts: Mapping[str, tuple[str, ...]]
     """For each name, the patterns of which any one establishes it."""
+
+    leads: Mapping[str, "Lead"]
+    """By layer, what to say of an error that no rule covers."""
 
     @cached_property
     def patterns(self) -> tuple[Pattern, ...]:
@@ -110,18 +125,20 @@ class Rulebook:
 
 @cache
 def load() -> Rulebook:
-    rules = {id: _rule(id, table) for layer in LAYERS for id, table in _read(layer).items()}
-    return Rulebook(rules, {f"@{name}": _many(each) for name, each in _read("facts").items()})
+    rules = {id: _rule(id, layer, table) for layer in LAYERS for id, table in _read(layer).items()}
+    facts = {f"@{name}": _many(each) for name, each in _read("facts").items()}
+    return Rulebook(rules, facts, {layer: Lead(**row) for layer, row in _read("leads").items()})
 
 
 def _read(name: str) -> dict[str, Any]:
     return parse_toml(files("cudaup.diagnose").joinpath(f"rules/{name}.toml").read_text("utf-8"))
 
 
-def _rule(id: str, table: dict[str, Any]) -> Rule:
+def _rule(id: str, layer: str, table: dict[str, Any]) -> Rule:
     signs = [Sign(level, _many(terms)) for level in CONFIDENCES for terms in table.get(level, ())]
     return Rule(
         id=id,
+        layer=layer,
         kind=table.get("kind", "fault"),
         cause=_many(table["cause"]),
         fix=_many(table["fix"]),

@@ -19,6 +19,8 @@ class Verify:
     """Further Pythons to check."""
     timeout: float | None = None
     """Seconds that any one check may take."""
+    deep: bool = False
+    """Whether to measure each idle GPU too."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from cudaup.plan.target import check_names
 from cudaup.verification import Report
 
 _DRIVER_CHECKS = {"module", "next-boot", "driver", "kernel"}
+_WEAR_CHECKS = {"throttling", "ecc", "pcie", "nvlink"}
 _TOOLKIT_CHECKS = {"cublas", "cudnn", "nvcc"}
 
 
@@ -38,8 +39,8 @@ def accepted(plan: Plan, report: Report) -> Installed:
     """
     before, after = plan.before, plan.after or plan.before
     failed = {check.name.removesuffix("-run").partition("@")[0] for check in report.failures}
-    # Neither a shell's start-up files nor a component says anything about an environment.
-    failed -= {"shell", *(each.name for each in after.components)}
+    # A shell's start-up files, a component and a worn GPU say nothing about an environment.
+    failed -= {"shell", *_WEAR_CHECKS, *(each.name for each in after.components)}
     replaces_environment = bool(before.environments_not_in(after))
     replaces_toolkit = before.default not in (None, after.default)
     if (

@@ -99,7 +99,7 @@ def _verify_and_conclude(job: Job, plan: Plan) -> None:
         said = (*plan.advisories, *(plan.stack.warnings if plan.stack else ()))
         session.notes += [each for each in advisories if each not in said]
     if report.failures:
-        raise CudaupError(failures.of_report(report, session.catalog) + consequence)
+        raise CudaupError(failures.of_report(report, session.host, session.catalog) + consequence)
     if session.host.reboot_pending:
         how = "." if session.request.reboot else ", or set cuda_reboot=true."
         raise RebootNeeded(
@@ -148,11 +148,12 @@ def _generation(job: Job, after: Installed | None) -> Generation:
 def _verify_only(job: Job, task: Verify) -> None:
     session, host = job.session, job.session.host
     target = target_for(host, session.request, host.installed)
-    report = session.verify(replace(target, pythons=task.pythons, deadline=task.timeout))
+    target = replace(target, pythons=task.pythons, deadline=task.timeout, deep=task.deep)
+    report = session.verify(target)
     lock = (_lock_check(job),) if session.request.lock else ()
     job.report = Report((*report.checks, *integrity_checks(host), *lock))
     if job.report.failures:
-        raise CudaupError(failures.of_report(job.report, session.catalog))
+        raise CudaupError(failures.of_report(job.report, host, session.catalog))
     if host.reboot_pending:
         raise RebootNeeded(
             "Reboot needed: the driver is installed, and cannot be loaded until then."

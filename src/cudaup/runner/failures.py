@@ -5,6 +5,7 @@ import re
 from cudaup import diagnose
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
+from cudaup.model.host import Host
 from cudaup.runner.events import Transcript
 from cudaup.verification import Report
 
@@ -26,10 +27,10 @@ def of_script(
     return CudaupError(f"{failed}{cause} {endings[transcript.recovered]}")
 
 
-def of_report(report: Report, catalog: Catalog) -> str:
+def of_report(report: Report, host: Host, catalog: Catalog) -> str:
     check = report.failures[0]
-    diagnosis = diagnose.from_report(report, catalog)
-    fix = f" {diagnosis.findings[0].fix}" if diagnosis.verdict == "fault" else ""
+    diagnosis = diagnose.from_report(report, catalog, host)
+    fix = f" {diagnosis.findings[0].advice}" if diagnosis.verdict == "fault" else ""
     return f"The {check.name} check failed: {check.detail.rstrip('.')}.{fix}"
 
 

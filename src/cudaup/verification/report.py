@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from cudaup.remote.py.checks.result import END, MARK
+from cudaup.verification.binaries import Binaries
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -24,6 +25,8 @@ class Check:
     libraries: tuple[str, ...] = ()
     """The real path of each NVIDIA library that its process had loaded."""
     seconds: float = field(default=0.0, compare=False)
+    binaries: Binaries | None = None
+    """What an environment's files say, for the check that read them."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ class Report:
 
     def as_json(self) -> dict[str, object]:
         checks = [{**asdict(c), "libraries": list(c.libraries)} for c in self.checks]
+        for check in checks:
+            if not check["binaries"]:
+                del check["binaries"]
         return {"ok": self.ok, "computes": self.computes, "cuda": self.cuda, "checks": checks}
 
 
@@ -63,8 +69,10 @@ def parse(output: str) -> Report:
             continue
         try:
             fields = json.loads(line.removeprefix(MARK))
-            checks.append(Check(**{**fields, "libraries": tuple(fields.get("libraries", ()))}))
-        except (ValueError, TypeError):
+            fields["libraries"] = tuple(fields.get("libraries", ()))
+            fields["binaries"] = Binaries.of(fields["binaries"]) if fields.get("binaries") else None
+            checks.append(Check(**fields))
+        except (ValueError, TypeError, KeyError, AttributeError):
             whole = False
     if not (whole and checks and END in other):
         where = f"after the {checks[-1].name} check" if checks else "before any check"

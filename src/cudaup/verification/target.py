@@ -30,6 +30,12 @@ class Target:
     gpu_optional: bool = False
     """Whether a missing GPU skips the checks that need one, instead of failing."""
     reboot_pending: bool = False
+    capabilities: tuple[int, ...] = ()
+    """Of GPUs that need not be there, for which packages must have kernels too: 86 is 8.6."""
+    only_binaries: bool = False
+    """Whether to read the environments' files, and neither import nor use a GPU."""
+    deep: bool = False
+    """Whether to measure each idle GPU's memory, bandwidth and matrix speed."""
     interpreters: tuple[str, ...] = ()
     """Pythons that can run the checks where the system has none."""
     deadline: float | None = None

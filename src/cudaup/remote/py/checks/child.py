@@ -7,11 +7,18 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
-from typing import Any, Dict, Iterator, List, Optional, Sequence
+from typing import Any, Dict, Iterator, List, Optional, Sequence, Set
 
 from .result import FAILED, MARK, Result
 
 KEPT = 64 * 1024  # of a child's output
+RUNNING: Set[int] = set()
+
+
+def kill(group: int) -> None:
+    RUNNING.discard(group)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
 
 
 class Child:
@@ -85,6 +92,7 @@ class Child:
             self._log, self.status = os.fsencode(f"{self._command[0]}: {error.strerror}"), 127
             return
         self._until = time.monotonic() + deadline
+        RUNNING.add(process.pid)
         try:
             pending = b""
             for chunk in self._exchange(process):
@@ -97,8 +105,7 @@ class Child:
                         self._log = self._log[-KEPT:] + line + b"\n"
             self._log += pending
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            kill(process.pid)
             with suppress(subprocess.TimeoutExpired):
                 self.status = process.wait(timeout=2)
 

@@ -1,29 +1,27 @@
-"""Probes of the driver, through libcuda and NVML alone."""
+"""Probes of the driver, through libcuda alone."""
 
 import ctypes
 import os
 import re
 from array import array
-from contextlib import suppress
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
-from typing import Any, Dict, Iterator, List, Optional, Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any, Iterator, List, Optional, Sequence
 
-from .result import PASSED, Failure, Result, doing, mapped, skipped
+from .result import PASSED, Failure, Result, doing, mapped
 from .sample import expect
 
 # Named here because a stub, or a driver that failed to start, cannot name its own errors.
 ERRORS = {
     2: ("CUDA_ERROR_OUT_OF_MEMORY", "out-of-memory"),
     34: ("CUDA_ERROR_STUB_LIBRARY", "wrong-library-loaded"),
+    46: ("CUDA_ERROR_DEVICE_UNAVAILABLE", None),
     100: ("CUDA_ERROR_NO_DEVICE", None),
     802: ("CUDA_ERROR_SYSTEM_NOT_READY", "fabric-manager-not-running"),
     803: ("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "driver-library-mismatch"),
     804: ("CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE", "forward-compat-on-unsupported-gpu"),
     999: ("CUDA_ERROR_UNKNOWN", None),
 }
-CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76
-POWER_BRAKE = 0x80
-NVML_INSUFFICIENT_POWER = 8
+COMPUTE_MODE, CAPABILITY_MAJOR, CAPABILITY_MINOR = 20, 75, 76
 
 # x[i] = 3 * x[i] + 1, in a PTX old enough for every driver, which compiles it for its own GPU.
 PTX = b"""
@@ -83,6 +81,9 @@ class Cuda:
         self(function, value, len(value), device)
         return value.value.decode(errors="replace")
 
+    def attribute(self, which: int, device: int = 0) -> int:
+        return self.integer("cuDeviceGetAttribute", which, device)
+
     def devices(self) -> List[int]:
         return [self.integer("cuDeviceGet", i) for i in range(self.integer("cuDeviceGetCount"))]
 
@@ -92,18 +93,36 @@ class Cuda:
         self("cuCtxSetCurrent", context)
         return context
 
+    def allocate(self, size: int) -> c_void_p:
+        pointer = c_void_p()
+        self("cuMemAlloc_v2", byref(pointer), c_size_t(size))
+        return pointer
+
     def upload(self, values: Sequence[float]) -> c_void_p:
-        pointer, size = c_void_p(), c_size_t(4 * len(values))
-        self("cuMemAlloc_v2", byref(pointer), size)
-        self("cuMemcpyHtoD_v2", pointer, array("f", values).tobytes(), size)
+        data = array("f", values).tobytes()
+        pointer = self.allocate(len(data))
+        self("cuMemcpyHtoD_v2", pointer, data, c_size_t(len(data)))
         self("cuCtxSynchronize")
         return pointer
 
-    def download(self, pointer: c_void_p, count: int) -> List[float]:
-        values = (ctypes.c_float * count)()
+    def read(self, pointer: c_void_p, size: int) -> bytes:
+        data = ctypes.create_string_buffer(size)
         self("cuCtxSynchronize")
-        self("cuMemcpyDtoH_v2", values, pointer, c_size_t(4 * count))
-        return list(values)
+        self("cuMemcpyDtoH_v2", data, pointer, c_size_t(size))
+        return data.raw
+
+    def download(self, pointer: c_void_p, count: int) -> List[float]:
+        return list(array("f", self.read(pointer, 4 * count)))
+
+    def function(self, ptx: bytes, name: bytes) -> c_void_p:
+        module, function = c_void_p(), c_void_p()
+        self("cuModuleLoadData", byref(module), ptx)
+        self("cuModuleGetFunction", byref(function), module, name)
+        return function
+
+    def launch(self, function: c_void_p, blocks: int, threads: int, *arguments: Any) -> None:
+        pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        self("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, 0, None, pointers, None)
 
 
 def release(number: int) -> str:
@@ -123,8 +142,9 @@ def driver() -> Iterator[Result]:
         {
             "name": cuda.text("cuDeviceGetName", device),
             "address": cuda.text("cuDeviceGetPCIBusId", device).lower(),
-            "capability": 10 * cuda.integer("cuDeviceGetAttribute", CAPABILITY_MAJOR, device)
-            + cuda.integer("cuDeviceGetAttribute", CAPABILITY_MINOR, device),
+            "capability": 10 * cuda.attribute(CAPABILITY_MAJOR, device)
+            + cuda.attribute(CAPABILITY_MINOR, device),
+            "exclusive": bool(cuda.attribute(COMPUTE_MODE, device)),
         }
         for device in cuda.devices()
     ]
@@ -137,47 +157,12 @@ def driver() -> Iterator[Result]:
     yield Result(PASSED, detail, cuda=allowed, facts={"gpus": gpus})
 
 
-def power() -> Iterator[Result]:
-    doing("nvmlInit")
-    try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        yield skipped("libnvidia-ml.so.1 is not installed")
-        return
-    count = c_uint()
-    code = nvml.nvmlInit_v2() or nvml.nvmlDeviceGetCount_v2(byref(count))
-    reasons: Dict[int, int] = {}
-    for index in range(count.value):
-        doing(f"asking NVML about GPU {index}")
-        device, mask = c_void_p(), c_ulonglong()
-        error = nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(device))
-        if error == NVML_INSUFFICIENT_POWER:
-            raise Failure(
-                f"GPU {index}: NVML_ERROR_INSUFFICIENT_POWER, its power cables are not attached",
-                "gpu-underpowered",
-            )
-        with suppress(AttributeError):
-            if not (error or nvml.nvmlDeviceGetCurrentClocksThrottleReasons(device, byref(mask))):
-                reasons[index] = mask.value
-    braked = ", ".join(str(index) for index, mask in reasons.items() if mask & POWER_BRAKE)
-    if braked:
-        raise Failure(f"GPU {braked}: HW Power Brake Slowdown is active", "gpu-underpowered")
-    if reasons:
-        yield Result(PASSED, "no GPU is held back by its power supply")
-    else:
-        yield skipped(f"NVML gave error {code}" if code else "NVML does not tell on this GPU")
-
-
-def kernel(index: int) -> Iterator[Result]:
+def kernel() -> Iterator[Result]:
     cuda = Cuda()
-    cuda.use(index)
-    module, function = c_void_p(), c_void_p()
-    cuda("cuModuleLoadData", byref(module), PTX)
-    cuda("cuModuleGetFunction", byref(function), module, b"step")
+    cuda.use(0)
     values = range(BLOCKS * THREADS)
     data = cuda.upload(values)
-    parameters = (c_void_p * 1)(ctypes.addressof(data))
-    cuda("cuLaunchKernel", function, BLOCKS, 1, 1, THREADS, 1, 1, 0, None, parameters, None)
+    cuda.launch(cuda.function(PTX, b"step"), BLOCKS, THREADS, data)
     expect("the kernel", cuda.download(data, len(values)), [3 * x + 1 for x in values])
     yield Result(PASSED, "a kernel gave the right result")
 

@@ -1,7 +1,7 @@
 """Probes of TensorFlow, PyTorch and JAX, run by the environment's own Python.
 
 Each first proves that the framework loads its CUDA libraries, without starting the driver.
-Given a GPU, it then computes there; an answer from the CPU is a failure.
+It then computes on each of the `gpus`, if any; an answer from the CPU is a failure.
 """
 
 import ctypes
@@ -22,7 +22,7 @@ from .result import PASSED, Failure, Result, doing, skipped
 from .sample import SIDE, WINDOW, expect
 
 NAMES = ("tensorflow", "torch", "jax")
-COMPUTED = "a matmul, a convolution and {} are right on the GPU"
+COMPUTED = "a matmul, a convolution and {} are right on {}"
 # What TensorFlow calls before it registers a GPU. Its namespace changed after 2.10.
 TENSORFLOW_LOADERS = (
     "_ZN3tsl8internal9DsoLoader22TryDlopenCUDALibrariesEv",
@@ -77,7 +77,8 @@ def _release(version: str) -> Tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
-def tensorflow(compute: bool) -> Iterator[Result]:
+def tensorflow(gpus: int) -> Iterator[Result]:
+    compute = gpus > 0
     os.environ.update(
         TF_FORCE_GPU_ALLOW_GROWTH="true",
         TF_CPP_MIN_LOG_LEVEL="0",
@@ -105,7 +106,10 @@ def tensorflow(compute: bool) -> Iterator[Result]:
         doing("listing TensorFlow's devices")
         if not tf.test.gpu_device_name():
             raise Failure(f"{title} lists no GPU, and would fall back to the CPU")
-        yield Result(PASSED, COMPUTED.format(tensorflow_computes(tf, "/GPU:0")))
+        # It leaves out a GPU that is much smaller than the others.
+        listed = import_module("tensorflow.python.client.device_lib").list_local_devices()
+        steps = [tensorflow_computes(tf, each.name) for each in listed if each.device_type == "GPU"]
+        yield Result(PASSED, COMPUTED.format(steps[0], sample.each(len(steps))))
 
 
 def _call_tensorflow_loader(root: str) -> bool:
@@ -167,7 +171,7 @@ def tensorflow_computes(tf: Any, device: str) -> str:
     return step
 
 
-def torch(compute: bool) -> Iterator[Result]:
+def torch(gpus: int) -> Iterator[Result]:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     torch = _import("torch")
     title = f"PyTorch {torch.__version__}"
@@ -176,27 +180,29 @@ def torch(compute: bool) -> Iterator[Result]:
     # Its libraries are linked, so the import has loaded them.
     built = getattr(torch._C, "_cudnn", None)
     yield _ready(title, torch.version.cuda, built.getCompileVersion() if built else ())
-    if not compute:
+    if not gpus:
         return
 
-    def given(values: Sequence[float], *shape: int) -> Any:
-        return torch.tensor(values, device="cuda").reshape(shape)
+    def given(gpu: int, values: Sequence[float], *shape: int) -> Any:
+        return torch.tensor(values, device=f"cuda:{gpu}").reshape(shape)
 
     def check(what: str, tensor: Any, wanted: Sequence[float]) -> None:
         if not tensor.is_cuda:
             raise Failure(f"{title} ran {what} on the CPU")
         expect(what, tensor.flatten().tolist(), wanted)
 
-    doing("a matmul")
-    left = given(sample.LEFT, SIDE, SIDE)
-    check("a matmul", left @ given(sample.RIGHT, SIDE, SIDE), sample.PRODUCT)
-    doing("a convolution")
-    image, window = left.reshape(1, 1, SIDE, SIDE), given(sample.FILTER, 1, 1, WINDOW, WINDOW)
-    check("a convolution", torch.nn.functional.conv2d(image, window), sample.CONVOLUTION)
+    for gpu in range(gpus):
+        doing(f"a matmul on GPU {gpu}")
+        left, right = (given(gpu, values, SIDE, SIDE) for values in (sample.LEFT, sample.RIGHT))
+        check(f"a matmul on GPU {gpu}", left @ right, sample.PRODUCT)
+        doing(f"a convolution on GPU {gpu}")
+        window = given(gpu, sample.FILTER, 1, 1, WINDOW, WINDOW)
+        out = torch.nn.functional.conv2d(left.reshape(1, 1, SIDE, SIDE), window)
+        check(f"a convolution on GPU {gpu}", out, sample.CONVOLUTION)
     step, function = _torch_step(torch)
-    doing(step)
-    check(step, function(left), sample.STEP)
-    yield Result(PASSED, COMPUTED.format(step))
+    doing(step)  # On one GPU: compiling takes most of the time, and tests the host's tools.
+    check(step, function(given(0, sample.LEFT, SIDE, SIDE)), sample.STEP)
+    yield Result(PASSED, COMPUTED.format(step, sample.each(gpus)))
 
 
 def _torch_step(torch: Any) -> Tuple[str, Any]:
@@ -218,7 +224,7 @@ def _torch_step(torch: Any) -> Tuple[str, Any]:
     return "a TorchScript step", lambda x: [unit.descend(x) for _ in range(4)][-1]
 
 
-def jax(compute: bool) -> Iterator[Result]:
+def jax(gpus: int) -> Iterator[Result]:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     jax = _import("jax")
     title = f"JAX {jax.__version__}"
@@ -233,23 +239,29 @@ def jax(compute: bool) -> Iterator[Result]:
     if not versions:
         _require(title, ["cudart", "cublas", "cufft", "cusolver", "cudnn"])
     yield _ready(title, None, cudnn_version(versions.cudnn_build_version()) if versions else ())
-    if not compute:
+    if not gpus:
         return
     doing("listing JAX's devices")
     if jax.default_backend() != "gpu":
         raise Failure(f"{title} found no GPU, and fell back to {jax.default_backend()}")
-    jnp = jax.numpy
-    left, right = (jnp.array(values).reshape(SIDE, SIDE) for values in (sample.LEFT, sample.RIGHT))
-    window = jnp.array(sample.FILTER).reshape(1, 1, WINDOW, WINDOW)
+    for device in jax.devices():
+        _jax_computes(jax, device)
+    yield Result(PASSED, COMPUTED.format("an XLA step", sample.each(len(jax.devices()))))
+
+
+def _jax_computes(jax: Any, device: Any) -> None:
+    def given(values: Sequence[float], *shape: int) -> Any:
+        return jax.device_put(import_module("numpy").reshape(values, shape), device)
+
+    left, window = given(sample.LEFT, SIDE, SIDE), given(sample.FILTER, 1, 1, WINDOW, WINDOW)
     doing("a matmul")
-    expect("a matmul", (left @ right).ravel().tolist(), sample.PRODUCT)
+    expect("a matmul", (left @ given(sample.RIGHT, SIDE, SIDE)).ravel().tolist(), sample.PRODUCT)
     doing("a convolution")
     out = jax.lax.conv(left.reshape(1, 1, SIDE, SIDE), window, (1, 1), "VALID")
     expect("a convolution", out.ravel().tolist(), sample.CONVOLUTION)
     doing("an XLA step")
-    descend = jax.jit(lambda x: x - jax.grad(lambda y: jnp.sin(y).sum())(x))
+    descend = jax.jit(lambda x: x - jax.grad(lambda y: jax.numpy.sin(y).sum())(x))
     expect("an XLA step", descend(left).ravel().tolist(), sample.STEP)
-    yield Result(PASSED, COMPUTED.format("an XLA step"))
 
 
 def _jax_versions(title: str) -> Any:

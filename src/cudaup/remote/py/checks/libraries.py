@@ -140,13 +140,14 @@ def cublas(path: str, compute: bool) -> Iterator[Result]:
     if not compute:
         return
     cuda, n = Cuda(), sample.SIDE
-    cuda.use(0)
-    left, right, out = cuda.upload(sample.LEFT), cuda.upload(sample.RIGHT), cuda.upload([0] * n * n)
-    handle = library.create("cublasCreate_v2")
-    # cuBLAS reads column by column, so swapping the factors gives the product row by row.
-    library("cublasSgemm_v2", handle, 0, 0, n, n, n, ONE, right, n, left, n, ZERO, out, n)
-    sample.expect("cublasSgemm", cuda.download(out, n * n), sample.PRODUCT)
-    yield Result(PASSED, "a matrix product is right")
+    for gpu in cuda.devices():
+        cuda.use(gpu)
+        left, right, out = map(cuda.upload, (sample.LEFT, sample.RIGHT, [0.0] * n * n))
+        handle = library.create("cublasCreate_v2")
+        # cuBLAS reads column by column, so swapping the factors gives the product row by row.
+        library("cublasSgemm_v2", handle, 0, 0, n, n, n, ONE, right, n, left, n, ZERO, out, n)
+        sample.expect(f"cublasSgemm on GPU {gpu}", cuda.download(out, n * n), sample.PRODUCT)
+    yield Result(PASSED, f"a matrix product is right on {sample.each(len(cuda.devices()))}")
 
 
 def cudnn(path: str, compute: bool) -> Iterator[Result]:
@@ -154,8 +155,6 @@ def cudnn(path: str, compute: bool) -> Iterator[Result]:
     if not compute:
         return
     cuda, library = Cuda(), Library(path, "cudnnGetErrorString")
-    cuda.use(0)
-    handle = library.create("cudnnCreate")
     nchw = float32 = implicit_gemm = 0
     cross_correlation = 1
 
@@ -168,15 +167,19 @@ def cudnn(path: str, compute: bool) -> Iterator[Result]:
     library("cudnnSetFilter4dDescriptor", window, float32, nchw, 1, 1, *[sample.WINDOW] * 2)
     how = library.create("cudnnCreateConvolutionDescriptor")
     library("cudnnSetConvolution2dDescriptor", how, 0, 0, 1, 1, 1, 1, cross_correlation, float32)
-    out, workspace = cuda.upload([0] * sample.OUT**2), cuda.upload([0] * 4096)
-    library(
-        "cudnnConvolutionForward",
-        *(handle, ONE, tensor(sample.SIDE), cuda.upload(sample.LEFT)),
-        *(window, cuda.upload(sample.FILTER), how, implicit_gemm, workspace, c_size_t(4 * 4096)),
-        *(ZERO, tensor(sample.OUT), out),
-    )
-    sample.expect("cudnnConvolutionForward", cuda.download(out, sample.OUT**2), sample.CONVOLUTION)
-    yield Result(PASSED, "a convolution is right")
+    image, result = tensor(sample.SIDE), tensor(sample.OUT)
+    for gpu in cuda.devices():
+        cuda.use(gpu)
+        out, workspace = cuda.upload([0] * sample.OUT**2), cuda.upload([0] * 4096)
+        library(
+            "cudnnConvolutionForward",
+            *(library.create("cudnnCreate"), ONE, image, cuda.upload(sample.LEFT)),
+            *(window, cuda.upload(sample.FILTER), how, implicit_gemm),
+            *(workspace, c_size_t(4 * 4096), ZERO, result, out),
+        )
+        got = cuda.download(out, sample.OUT**2)
+        sample.expect(f"cudnnConvolutionForward on GPU {gpu}", got, sample.CONVOLUTION)
+    yield Result(PASSED, f"a convolution is right on {sample.each(len(cuda.devices()))}")
 
 
 def nccl(path: str, compute: bool) -> Iterator[Result]:

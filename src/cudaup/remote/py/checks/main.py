@@ -9,8 +9,8 @@ import sys
 import tempfile
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
-from . import components, gpu, julia, toolkit
-from .result import END, FAILED, PASSED, Result, say, skipped
+from . import child, components, deep, gpu, julia, toolkit
+from .result import END, FAILED, PASSED, SKIPPED, Result, say, skipped
 from .session import LONG, Session
 from .system import System
 
@@ -24,16 +24,22 @@ class Environment(NamedTuple):
 
 def verify(target: Dict[str, Any], sources: Dict[str, str]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for interruption in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that nothing stays behind
-        signal.signal(interruption, lambda *_: sys.exit(1))
+    for interruption in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(interruption, _stop)
     with tempfile.TemporaryDirectory(prefix="cudaup-", dir=_scratch_parent()) as scratch:
         session = Session(target, sources, scratch)
         manifests = components.manifests(session)
+        if target["only_binaries"]:
+            _binaries(session, target["cuda_home"])
+            say(END)
+            return
         _use_compat(session, manifests.get("compat", {}))
         gpu.check(session, System())
         environments = _environments(session)
         home = target["cuda_home"] if _ours(session) else _found_home()
         cudnn = _toolkits_cudnn(session, home)
+        # The first two take longest, and the rest of the pool is for the libraries.
+        early = [session.start(_framework, session, each) for each in environments[:2]]
         folders = _libraries(session, home, cudnn, environments)
         session.add_pair("nvcc", _nvcc(session, home))
         for release, other in target["toolkits"]:
@@ -42,9 +48,20 @@ def verify(target: Dict[str, Any], sources: Dict[str, str]) -> None:
             session.add("shell", toolkit.shell(session, home))
         for name, manifest in manifests.items():
             components.check(session, name, manifest, folders)
+        _binaries(session, home)
         for environment in environments:
-            _framework(session, environment, home, cudnn)
+            results = early.pop(0)() if early else _framework(session, environment)
+            _add_framework(session, environment, results, home, cudnn)
+        if target["deep"]:
+            deep.check(session, toolkit.find_library("cublas", folders))
     say(END)
+
+
+def _stop(*_: object) -> None:
+    """Unwind, so that nothing stays behind."""
+    for group in list(child.RUNNING):
+        child.kill(group)
+    sys.exit(1)
 
 
 def _use_compat(session: Session, manifest: components.Manifest) -> None:
@@ -80,10 +97,7 @@ def _environments(session: Session) -> List[Environment]:
         facts = facts or {}  # a Python that does not start fails its framework's check
         home, folders = facts.get("prefix", ""), facts.get("folders", ())
         environments.append(Environment(name, program, home, folders))
-    pythons = session.target["pythons"]
-    if not pythons and not _ours(session):
-        pythons = [shutil.which("python3") or sys.executable]
-    for python in map(os.path.expanduser, pythons):
+    for python in _pythons(session):
         found = _installed(session, python)
         if found.status == FAILED:
             session.add(_unique(session, "python"), found)
@@ -95,6 +109,36 @@ def _environments(session: Session) -> List[Environment]:
                 new = Environment(name, python, found.facts["prefix"], found.facts["folders"])
                 environments += [new] if new not in environments else []
     return environments
+
+
+def _pythons(session: Session) -> List[str]:
+    """Those that the user named, else the one on PATH where cudaup installed nothing."""
+    if session.target["pythons"] or _ours(session):
+        return list(map(os.path.expanduser, session.target["pythons"]))
+    return [shutil.which("python3") or sys.executable]
+
+
+def _binaries(session: Session, home: Optional[str]) -> None:
+    """A check for each environment that has GPU packages, or that the user named."""
+    target = session.target
+    own = {
+        program: "binaries@" + name.rpartition("@")[2]
+        for name, program in target["environments"]
+        if not name.startswith("julia")
+    }
+    gpus = sorted({gpu["capability"] for gpu in session.gpus} | set(target["capabilities"]))
+    homes = [home, *(other for _, other in target["toolkits"]), target["prefix"] + "/cudnn"]
+    folders = [folder for each in homes if each for folder in toolkit.library_folders(each)]
+    for python in {**own, **dict.fromkeys(_pythons(session), "")}:
+        named = python not in own and bool(target["pythons"])
+        ours = folders if python in own else []
+        [result] = session.probe("binaries.read", 1, python, gpus=gpus, folders=ours, strict=named)
+        if result.binaries and (named or result.status != SKIPPED):
+            session.add(_unique(session, own.get(python, "binaries")), result)
+        elif not result.binaries and named and target["only_binaries"]:
+            session.add(_unique(session, "python"), result)
+        elif not result.binaries:  # If its Python does not start, another check says so.
+            session.add(_unique(session, own.get(python, "binaries")), skipped(result.detail))
 
 
 def _installed(session: Session, python: str) -> Result:
@@ -128,10 +172,13 @@ def _libraries(
     promised = bool(session.target["cuda_home"])
     # Where there are frameworks, their own checks say whether one of them misses cuDNN.
     needed = {"cublas": promised, "cudnn": promised and not environments}
-    for name in needed:
+
+    def probe(name: str) -> List[Result]:
         first = [os.path.dirname(cudnn)] if cudnn and name == "cudnn" else []
-        results = toolkit.library(session, name, first + folders, needed[name])
-        session.add_pair(name, _with_strays(session, results, [home, cudnn, *own]))
+        return toolkit.library(session, name, first + folders, needed[name])
+
+    for name, results in [(name, session.start(probe, name)) for name in needed]:
+        session.add_pair(name, _with_strays(session, results(), [home, cudnn, *own]))
     return folders
 
 
@@ -148,26 +195,38 @@ def _nvcc(session: Session, home: Optional[str]) -> List[Result]:
     return [Result(FAILED, f"{home}/bin/nvcc is missing")]
 
 
-def _framework(
-    session: Session, environment: Environment, home: Optional[str], cudnn: Optional[str]
-) -> None:
+def _framework(session: Session, environment: Environment) -> List[Result]:
     name, compute = environment.name.partition("@")[0], not session.no_gpu
     if name == "julia":
-        session.add_pair(environment.name, julia.probe(session, environment.program))
-        return
+        return julia.probe(session, environment.program)
     for check, modules, loading in session.target["imports"]:
         if check == environment.name:
             arguments = {"modules": modules, "loading": loading, "has_driver": compute}
-            [result] = session.probe(
+            return session.probe(
                 "packages.imports", 1, environment.program, None, LONG, **arguments
             )
-            session.add(check, result)
-            return
     # A framework has to find the compatibility driver by itself.
     env = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
-    results = session.probe(
-        f"frameworks.{name}", 1 + compute, environment.program, env, LONG, compute=compute
+    gpus = compute * max(1, sum(not each["slice"] for each in session.gpus))
+    return session.probe(
+        f"frameworks.{name}", 1 + compute, environment.program, env, LONG, gpus=gpus
     )
+
+
+def _add_framework(
+    session: Session,
+    environment: Environment,
+    results: List[Result],
+    home: Optional[str],
+    cudnn: Optional[str],
+) -> None:
+    name = environment.name.partition("@")[0]
+    if name == "packages":
+        session.add(environment.name, results[0])
+        return
+    if name == "julia":
+        session.add_pair(environment.name, results)
+        return
     # A missing library's path already says where, and other checks may report the same one.
     if session.target["pythons"] and results[0].cause != "cuda-library-missing":
         results[0] = results[0]._replace(detail=f"{results[0].detail}, in {environment.program}")

@@ -23,6 +23,7 @@ class Result(NamedTuple):
     libraries: Sequence[str] = ()
     evidence: str = ""
     seconds: float = 0.0
+    binaries: Any = None  # what an environment's files say
     facts: Any = None  # for later checks; stays on the host
 
 

@@ -27,6 +27,10 @@ CONVOLUTION = [
 STEP = [x - math.cos(x) for x in LEFT]
 
 
+def each(gpus: int) -> str:
+    return "the GPU" if gpus == 1 else f"each of {gpus} GPUs"
+
+
 def expect(what: str, got: Iterable[float], wanted: Sequence[float]) -> None:
     values = list(got)
     if len(values) != len(wanted):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import sys
-from typing import Any, Dict, List, Optional, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable, Dict, List, Optional, Sequence, TypeVar
 
 from .child import Child
 from .result import FAILED, MARK, SKIPPED, Result, say, skipped
@@ -11,6 +13,11 @@ from .result import FAILED, MARK, SKIPPED, Result, say, skipped
 # Seconds. Eight GPUs without persistence take half a minute to start, and on a loaded machine
 # TensorFlow takes a minute to import.
 BRIEF, LONG = 90.0, 600.0
+CORES_TO_SPARE = 8
+NO_MEMORY = re.compile(r"out.of.memory|ALLOC_FAILED|RESOURCE_EXHAUSTED|MemoryAllocation", re.I)
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Session:
@@ -19,9 +26,11 @@ class Session:
         self.scratch = scratch
         self.env = dict(os.environ, TMPDIR=scratch)
         self.results: Dict[str, Result] = {}
-        self.gpus: List[Dict[str, Any]] = []
+        self.gpus: List[Dict[str, Any]] = []  # those that checks may use
+        self.busy = 0  # how many more are left to other jobs
         self.no_gpu: Optional[str] = None  # why checks that need a GPU are skipped
         self._sources = sources
+        self._pool = ThreadPoolExecutor(4)
 
     def deadline(self, default: float) -> float:
         return float(self.target["deadline"] or default)
@@ -41,6 +50,9 @@ class Session:
 
     def add_gpu(self, name: str, result: Result) -> None:
         """Add a check that used the GPU. One that hung leaves the GPU to no later check."""
+        no_memory = result.status == FAILED and NO_MEMORY.search(result.detail + result.evidence)
+        if no_memory and any(gpu["shared"] for gpu in self.gpus):
+            result = skipped("busy: other jobs left too little of the GPU's memory")
         self.add(name, as_gpu(result))
         if as_gpu(result).cause == "gpu-hung":
             self.no_gpu = f"{name} hung"
@@ -55,6 +67,13 @@ class Session:
         else:
             reason = first.detail if first.status == SKIPPED else self.no_gpu
             self.add(f"{name}-run", skipped(str(reason)))
+
+    def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        """Begin now what is called for later, if the host and its GPUs have room to spare."""
+        crowded = any(gpu["exclusive"] or gpu["shared"] or gpu["slice"] for gpu in self.gpus)
+        if crowded or self.no_gpu or len(os.sched_getaffinity(0)) < CORES_TO_SPARE:
+            return lambda: work(*arguments)
+        return self._pool.submit(work, *arguments).result
 
     def run(self, *command: str, deadline: float = BRIEF) -> Child:
         return Child(command, self.env).finish(self.deadline(deadline))
@@ -73,6 +92,11 @@ class Session:
         job = json.dumps({"sources": self._sources, "call": call, "arguments": arguments})
         child = Child([*command, "-c", self._sources["boot"]], {**self.env, **(env or {})}, job)
         return child.results(count, "starting Python", self.deadline(deadline))
+
+
+def at_once(work: Callable[[T], U], items: Sequence[T]) -> List[U]:
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(work, items))
 
 
 def as_gpu(result: Result) -> Result:

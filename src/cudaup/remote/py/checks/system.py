@@ -10,7 +10,9 @@ from .result import FAILED, PASSED, Result, skipped
 # Debian calls the module nvidia-current, nvidia-tesla-470 and so on.
 MODULE = re.compile(r"/nvidia(-(current|tesla|legacy|open))*(-\d+(xx)?)?(-open)?\.ko[.\w]*:")
 # The Xid errors that mean the GPU, its memory, its links or its firmware, and not a program.
-SERIOUS_XIDS = {48, 62, 64, 74, 79, 95, 119, 120, 140}
+SERIOUS_XIDS = {48, 62, 64, 74, 79, 95, 119, 120, 140, 143, 157, 158}
+# A kernel's own faults, and the clearing up after them.
+PROGRAMS_XIDS = {13, 31, 43, 45}
 
 
 class System:
@@ -41,6 +43,11 @@ class System:
         text = self.read("sys/module/nvidia/version") or self.read("proc/driver/nvidia/version")
         match = re.search(r"\b\d{3,}\.\d+(\.\d+)?", text)
         return match.group() if match else None
+
+    @property
+    def fabric_manager_runs(self) -> bool:
+        names = map(self.read, self.find("proc/[0-9]*/comm"))
+        return any(name.startswith("nv-fabricmanag") for name in names)
 
     def bus(self) -> Dict[str, str]:
         """Each NVIDIA GPU's PCI address, and the kernel driver that holds it, if any."""
@@ -125,8 +132,10 @@ def xid(log: Sequence[str]) -> Result:
         cause = "gpu-fell-off-bus" if number == 79 else None
         return Result(FAILED, f"NVRM: Xid ({address}): {number}", cause, evidence=evidence)
     if errors:
-        numbers = ", ".join(map(str, sorted({error[0] for error in errors})))
-        return Result(PASSED, f"no hardware error since boot; programs caused Xid {numbers}")
+        numbers = sorted({error[0] for error in errors})
+        source = ", which programs cause" if PROGRAMS_XIDS.issuperset(numbers) else ""
+        listed = ", ".join(map(str, numbers))
+        return Result(PASSED, f"no fatal error since boot, but Xid {listed}{source}")
     return Result(PASSED, "no Xid error in the kernel's log")
 
 
