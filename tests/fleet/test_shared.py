@@ -69,7 +69,8 @@ def test_a_groups_folder_that_anyone_could_have_made_is_not_shared(prefix):
 @pytest.mark.slow
 def test_two_administrators_install_and_two_users_load_on_other_hosts(lab, mirror, tmp_path):
     archives = Archives(mirror, tmp_path)
-    archives.cuda("12.4.1"), archives.cuda("12.6.3"), archives.cudnn("9.10.2.21", "12")
+    archives.cuda("12.4.1"), archives.cuda("12.6.3")
+    archives.cudnn("9.1.1.17", "12"), archives.cudnn("9.5.1.17", "12")
     login = lab.host(distro="ubuntu-24.04", gpus=())
     login.run(f"{USERS}install -d -g gpu-admins -m 2775 {PREFIX}", "root")
     wheels.index(login.root / "srv/wheels", "2.6.0", "2.7.1")
@@ -84,7 +85,7 @@ def test_two_administrators_install_and_two_users_load_on_other_hosts(lab, mirro
         assert ran.status == status, ran
         return ran.hosts[login.name]
 
-    toolkit = ("--source", "archive", "--cudnn", "9.10", "--cuda")
+    toolkit = ("--source", "archive", "--cuda")
     old, new = (
         ("--env", "old", "--torch", "2.6.0+cu124", *toolkit, "12.4"),
         ("--env", "new", "--torch", "2.7.1", *toolkit, "12.6"),
@@ -101,7 +102,7 @@ def test_two_administrators_install_and_two_users_load_on_other_hosts(lab, mirro
 
     for tool, init in INIT.items():
         node = lab.host(tools=[tool], gpus=(), shared={PREFIX: login.root / PREFIX[1:]})
-        assert not node.run("ls /usr/bin/python*", check=False).stdout
+        node.run("rm -rf /usr/bin/python* /usr/lib/python*", "root")  # Debian's Modules brings one.
 
         def shell(user, script, node=node, init=init):
             start = f". {init}; module use {PREFIX}/modulefiles\n"
