@@ -41,7 +41,7 @@ def test_a_container_gets_the_driver_through_cdi(stage, tmp_path):
     host.put("/etc/docker/daemon.json", json.dumps(DOCKER | {"storage-driver": "vfs"}))
     on.apply("--cuda", "none", "--driver", DRIVER, "--components", "containers")
     assert not [name for name in host.packages() if "cudart" in name or "cudnn" in name]
-    host.run("apt-get install -y --no-install-recommends podman iproute2", "root")
+    host.run("apt-get update && apt-get install -y --no-install-recommends podman iproute2", "root")
     use_real_toolkit(host.root, tmp_path / "driver")
 
     with emulated(host, tmp_path):
