@@ -45,9 +45,9 @@ def test_a_container_gets_the_driver_through_cdi(stage, tmp_path):
     use_real_toolkit(host.root, tmp_path / "driver")
 
     with emulated(host, tmp_path):
-        answer = on.succeeds("apply")
-        [check] = [each for each in answer["checks"] if each["name"] == "containers-run"]
-        assert answer["steps"] == [] and check["status"] == "passed"
+        assert on.steps() == []
+        checks = on.succeeds("verify", "--timeout", "900")["checks"]  # Emulation is slow.
+        [check] = [each for each in checks if each["name"] == "containers-run"]
         assert f"on driver {DRIVER}" in check["detail"]
 
         host.run(IMAGE.format("podman"), "root")

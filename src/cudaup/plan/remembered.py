@@ -62,9 +62,12 @@ def without_cuda(request: Request, host: Host, catalog: Catalog) -> Request:
 
 
 def _is_driver_only(host: Host) -> bool:
-    """Whether the last `apply` left no CUDA, though it did not fail, and none has come since."""
+    """Whether the last `apply` left no CUDA, and not because it failed, and none has come since."""
     applied = [each for each in host.generations if each.command == "apply"]
-    if not (applied and applied[-1].verification != "failed" and host.layout.system_wide):
+    if not (applied and host.layout.system_wide):
+        return False
+    asked = dict(applied[-1].request).get("cuda", "").lower() == "none"
+    if applied[-1].verification == "failed" and not asked:
         return False
     return not any(s.toolkits or s.environments for s in (applied[-1].after, host.installed))
 
