@@ -5,7 +5,6 @@ python benchmarks/sweep.py tensorflow=2.15 jax=latest
 """
 
 import argparse
-import base64
 import gzip
 import json
 import os
@@ -20,8 +19,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from cudaup import catalog
-from cudaup.runner.micromamba import payload
+from cudaup import catalog, facts
+from cudaup.artifacts.tools import Tool
 
 # From PyTorch 2.0 on a step is compiled for the CPU, and before that scripted.
 TORCH_BUILDS = """
@@ -56,8 +55,9 @@ def cudaup(command, environment, framework):
 
 @cache
 def stub_driver(caches):
-    program = Path(caches, "micromamba")
-    program.write_bytes(gzip.decompress(base64.b64decode(payload(catalog.load(), "x86_64"))))
+    program, known = Path(caches, "micromamba"), catalog.load()
+    file, _ = Tool("micromamba", facts.local(known).machine, known).file(compressed=True)
+    program.write_bytes(gzip.decompress(file.read_bytes()))
     program.chmod(0o755)
     create = [program, "create", "-qy", "-r", caches, "-p", f"{caches}/stub", "-c", "conda-forge"]
     subprocess.run([*create, "cuda-driver-dev=12.2"], check=True, env=os.environ | {"HOME": caches})

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 from lab import Lab, Mirror, obstacle
+from lab.cache import HOME
 from local import Prefix
 from stage import Stage
 
@@ -12,6 +13,8 @@ os.environ["CUDAUP_CATALOG"] = "/nonexistent"
 # Nor their folder of logs.
 _STATE_HOME = tempfile.TemporaryDirectory(prefix="state-")
 os.environ["XDG_STATE_HOME"] = _STATE_HOME.name
+# Nor their cache, which the tests keep beside the lab's.
+os.environ["CUDAUP_CACHE"] = str(HOME / f"controller-{os.environ.get('PYTEST_XDIST_WORKER', '')}")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m picks tests by their marks.
@@ -51,9 +54,9 @@ def stage(lab, mirror, tmp_path):
 
 
 @pytest.fixture
-def prefix(tmp_path, monkeypatch):
+def prefix(tmp_path):
     """A prefix on this machine, with stand-in wheels."""
-    return Prefix(tmp_path, monkeypatch)
+    return Prefix(tmp_path)
 
 
 @pytest.fixture

@@ -35,9 +35,9 @@ class Ran:
         return f"exit status {self.status}\n{self.stderr[-4000:]}\n{self.stdout[-4000:]}"
 
 
-def start(program, *arguments, env=None, cwd=ROOT):
+def start(program, *arguments, env=None, cwd=ROOT, under=()):
     return subprocess.Popen(
-        [sys.executable, "-m", program, *map(str, arguments)],
+        [*under, sys.executable, "-m", program, *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -1,28 +1,21 @@
 """A prefix on this machine, driven through the runner with real sh and uv: no root, no network."""
 
-import base64
-import gzip
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-import uv
 from standin import wheels
 
 from cudaup import catalog, settings
 from cudaup.errors import CudaupError
 from cudaup.model.task import Apply, Rollback, Verify
-from cudaup.runner import Job, Rollout, Session, converge, micromamba, new_run, rollback_of
+from cudaup.runner import Job, Rollout, Session, converge, new_run, rollback_of
 
 RELEASES = ("2.6.0+cu124", "2.7.0", "2.7.1")
 BROKEN = "raise ImportError('libcudnn.so.9: cannot open shared object file')"
-# In the place of conda-forge, which here is only ever asked for uv.
-MICROMAMBA = f"""#!/bin/sh
-while [ "$1" != --prefix ]; do shift; done
-mkdir -p "$2/bin" && ln -s {uv.find_uv_bin()} "$2/bin/uv"
-"""
 # cudaup replaces every file by a rename. This one kills the whole script before the Nth.
 MV = """#!/bin/sh
 if read -r left 2>/dev/null <"$0.fuse"; then
@@ -31,10 +24,6 @@ if read -r left 2>/dev/null <"$0.fuse"; then
 fi
 exec /bin/mv "$@"
 """
-
-
-def stand_in_micromamba(*_):
-    return base64.encodebytes(gzip.compress(MICROMAMBA.encode())).decode()
 
 
 class Shell:
@@ -49,6 +38,12 @@ class Shell:
         pass
 
     close = abandon = open
+
+    def uploaded(self, file):
+        return nullcontext(str(file))
+
+    def forward(self, port):
+        return port
 
     def run(self, script, *, escalate=False, on_line=None, timeout=None):
         done = subprocess.run(
@@ -66,7 +61,7 @@ class Shell:
 
 
 class Prefix:
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder):
         self.home, self.path, self.index = folder, folder / "gpu", folder / "wheels"
         wheels.index(self.index, *(release.partition("+")[0] for release in RELEASES))
         self._mv = folder / "bin/mv"
@@ -75,7 +70,6 @@ class Prefix:
         self._mv.chmod(0o755)
         path = f"{self._mv.parent}:/usr/bin:/bin"
         self.env = {"HOME": str(folder), "PATH": path, **wheels.use(self.index)}
-        monkeypatch.setattr(micromamba, "payload", stand_in_micromamba)
         pythons = self.job(None).session.host.machine.pythons
         if not any(9 <= int(each.version[2:]) <= 13 and each.headers for each in pythons):
             pytest.skip("this machine has no Python of its own from 3.9 to 3.13, with headers")
@@ -158,4 +152,5 @@ class Prefix:
             for folder, folders, files in os.walk(self.path)
             for path in (Path(folder, name) for name in (*files, *folders))
             if (path.is_symlink() or path.is_file()) and path.suffix != ".pyc"
+            if "/.cudaup/cache/" not in str(path)
         }

@@ -216,6 +216,20 @@ _TABLE = (
         not_for=("resolve",),
     ),
     Setting(
+        "cuda_relay",
+        types.Boolean(),
+        "Hosts download through this machine.",
+        locked=False,
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
+        "cuda_bundle",
+        types.BundleFolder(),
+        "Install from this bundle alone.",
+        locked=False,
+        not_for=("resolve", "lock", "cloud-init"),
+    ),
+    Setting(
         "cuda_lock",
         types.LockFile(),
         "Install just what this lock file holds.",
@@ -250,7 +264,11 @@ def for_host(data: Mapping[str, object], catalog: Catalog) -> Request:
         )
     if request.resume and not data.get("cuda_drain"):
         raise BadInput("cuda_resume needs cuda_drain.")
-    return request
+    if not request.bundle:
+        return request
+    if request.lock and request.lock.entries != request.bundle.lock.entries:
+        raise BadInput("cuda_lock is not the lock of cuda_bundle. Leave it out.")
+    return replace(request, lock=request.bundle.lock, mirror=request.bundle.mirror)
 
 
 def as_given(data: Mapping[str, object]) -> dict[str, str]:

@@ -8,10 +8,11 @@ from datetime import date
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from cudaup import lockfile
+from cudaup import bundlefile, lockfile
 from cudaup.catalog import Catalog
 from cudaup.catalog.rows import series, version
 from cudaup.errors import BadInput
+from cudaup.model.bundle import Bundle
 from cudaup.model.lock import Lock
 from cudaup.model.machine import Gpu
 from cudaup.model.request import NONE, SLURM, Constraint, Wave
@@ -318,6 +319,13 @@ class LockFile(ValueType):
 
     def parse(self, key: str, text: str, catalog: Catalog) -> Lock:
         return lockfile.read(text)
+
+
+class BundleFolder(ValueType):
+    metavar = "DIR"
+
+    def parse(self, key: str, text: str, catalog: Catalog) -> Bundle:
+        return bundlefile.read(text)
 
 
 def _words(text: str) -> set[str]:

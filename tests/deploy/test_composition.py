@@ -11,10 +11,8 @@ from local import BROKEN
 from standin import wheels
 
 PREAMBLE = """
-import cudaup, local
-from cudaup.runner import micromamba
+import cudaup
 from pyinfra.operations import files, python, server
-micromamba.payload = local.stand_in_micromamba
 """
 
 

@@ -4,8 +4,8 @@ import pytest
 from distros.archives import Archives
 from stage import SETTINGS, changes
 
-from cudaup import catalog
-from cudaup.runner import micromamba
+from cudaup import catalog, facts
+from cudaup.artifacts.tools import Tool
 
 ARCHIVE = ("--source", "archive")
 
@@ -130,10 +130,11 @@ def test_the_real_nvcc_12_compiles_on_debian_13(stage, archives):
     on = stage(distro=None, release="13", kind="container", outside_driver="580.95.05")
     archives.cudnn("9.10.2.21", "12")
     home = "/usr/local/cuda-12.9"
-    on.host.put("/tmp/micromamba.txt", micromamba.payload(catalog.load(), "x86_64"))
+    micromamba = Tool("micromamba", facts.local(catalog.load()).machine, catalog.load())
+    on.host.put("/tmp/micromamba.gz", micromamba.file(compressed=True)[0])
     on.host.put("/tmp/a.cu", "__global__ void f(float *x) { *x = cospif(*x); }\nint main() {}\n")
     on.host.run(
-        f"""set -e; cd /tmp; base64 -d micromamba.txt | gunzip >mm; chmod +x mm
+        f"""set -e; cd /tmp; gunzip <micromamba.gz >mm; chmod +x mm
         ./mm create -qy -p {home} --ssl-verify /etc/ssl/certs/ca-certificates.crt \\
             --override-channels -c conda-forge cuda-version=12.9 cuda-nvcc-impl
         mkdir -p {home}/lib64; cd {home}/lib64

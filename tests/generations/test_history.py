@@ -84,9 +84,10 @@ def test_clean_frees_what_apply_said_and_keeps_what_is_asked(prefix):
     assert len(prefix.builds) == 3
     assert not prefix.job(Clean(older_than=1)).plan.steps
 
+    cached = prefix.job(Clean()).session.host.cache_size
     freed = prefix.do(Clean(keep=1)).plan.frees
     assert prefix.job(Rollback()).plan.download_mb == 0 and len(prefix.builds) == 2
-    assert freed + prefix.do(Clean()).plan.frees == promised > 0
+    assert freed + prefix.do(Clean()).plan.frees - cached == promised > 0
     assert len(prefix.builds) == len(prefix.host.generations) == 1
     assert prefix.verifies() and not prefix.job(Clean()).plan.steps
 

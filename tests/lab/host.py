@@ -17,6 +17,7 @@ BOOT_SECONDS = 120
 SYSTEM = ("/boot", "/etc", "/home", "/opt", "/root", "/srv", "/usr", "/var")
 RUNTIME = (
     *("/proc", "/sys", "/dev", "/run", "/tmp", "/var/tmp", "/var/log", "/var/cache"),
+    "/opt/cudaup/.cudaup/cache",
     *("/var/lib/systemd", "/var/lib/sudo", "/var/lib/wtmpdb", "/var/lib/lastlog"),
     # These databases' journals change on being read.
     *("/var/lib/dnf/history.sqlite-shm", "/var/lib/dnf/history.sqlite-wal"),
@@ -45,15 +46,17 @@ class Unreachable:
 
 
 class Host:
-    def __init__(self, name, folder, layers, ssh_config):
+    def __init__(self, name, folder, layers, ssh_config, island=None):
         self.name = name
-        self.port = free_port()
+        self.island = island
+        self.port = island.bridge() if island else free_port()
         self.root = folder / "root"
         self._folder = folder
         self._ssh_config = ssh_config
         nspawn = (
             *("--quiet", "--register=no", "--keep-unit", "--console=pipe", "--settings=no"),
             *("--resolv-conf=off", "--timezone=off", "--link-journal=no"),
+            *([f"--network-namespace-path={island.path}"] if island else []),
             *(f"--machine={name}", f"--directory={self.root}", "/usr/lib/lab/init"),
         )
         self._keeper = subprocess.Popen(

@@ -13,6 +13,7 @@ from .cache import HOME, LabError, call, write
 from .disguise import DISTROS, PREINSTALLED, disguise
 from .dress import Hardware, dress
 from .host import Host, Unreachable
+from .island import Island
 from .repos import rpm
 
 TOOLS = ("mmdebstrap", "systemd-nspawn", "apt-config", "unshare", "ssh", "ssh-keygen")
@@ -68,6 +69,7 @@ class Lab:
         partitions=None,
         shared=None,
         noexec=(),
+        offline=False,
         **hardware,
     ):
         """Boot a host. `tools` are extra Debian packages; `Hardware` has the other keywords."""
@@ -79,8 +81,9 @@ class Lab:
             os_release = os_release or DISTROS[distro].os_release
             gcc = DISTROS[distro].gcc
         layers = roots.layers(release, tools)
+        island = self._stack.enter_context(Island()) if offline else None
         folder = Path(tempfile.mkdtemp(prefix="host-", dir=HOME))
-        host = Host(name or self._name("host"), folder, layers, self._ssh_config)
+        host = Host(name or self._name("host"), folder, layers, self._ssh_config, island)
         self._stack.callback(host.close)
         roots.share_network(host.root)
         dress(host.root, hardware, gcc)

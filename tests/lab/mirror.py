@@ -4,6 +4,7 @@ import re
 import shutil
 import tempfile
 import threading
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -169,14 +170,18 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, content):
         if content is None:
             return 404, {}, b""
+        tag = f'"{zlib.crc32(content)}"'
+        if self.headers.get("If-None-Match") == tag:
+            return 304, {}, b""
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
-        if not wanted or "If-Range" in self.headers:  # No validator is sent, so none can match.
-            return 200, {"Accept-Ranges": "bytes"}, content
+        if not wanted or self.headers.get("If-Range", tag) != tag:
+            return 200, {"Accept-Ranges": "bytes", "ETag": tag}, content
         first, size = int(wanted[1]), len(content)
         if first >= size:
             return 416, {"Content-Range": f"bytes */{size}"}, b""
         last = min(int(wanted[2] or size), size - 1)
-        return 206, {"Content-Range": f"bytes {first}-{last}/{size}"}, content[first : last + 1]
+        headers = {"Content-Range": f"bytes {first}-{last}/{size}", "ETag": tag}
+        return 206, headers, content[first : last + 1]
 
     def handle(self):
         with suppress(ConnectionError):  # Clients may hang up too.

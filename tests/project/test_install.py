@@ -19,7 +19,7 @@ from cudaup.project import snapshot, solve
 def prefix(index, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
-    prefix = Prefix(tmp_path, monkeypatch)
+    prefix = Prefix(tmp_path)
     prefix.env = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "UV_DEFAULT_INDEX": index.url}
     prefix.own = prefix.host.machine.pythons[0].version
     return prefix

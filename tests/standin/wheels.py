@@ -48,3 +48,14 @@ def index(folder, *torch_versions):
 def use(folder):
     """The environment in which uv sees only this folder."""
     return {"UV_FIND_LINKS": str(folder), "UV_OFFLINE": "1"}
+
+
+def simple_index(folder):
+    """The folder's wheels, as the pages of an index."""
+    for path in Path(folder).glob("*.whl"):
+        page = Path(folder, "simple", path.name.partition("-")[0], "index.html")
+        page.parent.mkdir(parents=True, exist_ok=True)
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        with page.open("a") as file:
+            file.write(f'<a href="../../{path.name}#sha256={digest}">{path.name}</a>\n')
+    return Path(folder, "simple")

@@ -8,8 +8,9 @@ import ssl
 import subprocess
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -23,6 +24,7 @@ from requests.adapters import HTTPAdapter, Retry
 from cudaup.errors import CudaupError
 
 _TIMEOUT_S = (10, 60)
+_USUAL_INDEX = r"default:\s+<?(https://[^\s)>]+)"
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 
 
@@ -71,6 +73,20 @@ class Web:
             raise kind(f"Could not read {shown} (HTTP {response.status_code}).")
         return response
 
+    def stream(
+        self, url: str, headers: Mapping[str, str], guard: Callable[[str], None] | None = None
+    ) -> requests.Response:
+        """The answer, before its content is read. `guard` sees each URL before it is asked."""
+
+        def guard_redirect(response: requests.Response, **_: object) -> None:
+            if guard and response.is_redirect:
+                guard(urljoin(response.url, response.headers["Location"]))
+
+        if guard:
+            guard(url)
+        hooks = {"response": guard_redirect}
+        return self._session.get(url, headers=headers, timeout=_TIMEOUT_S, stream=True, hooks=hooks)
+
     def wheels(self, index: str, project: str) -> Iterator[Wheel]:
         """List the wheels of a project's final releases, leaving out yanked ones."""
         url = f"{index.rstrip('/')}/{project}/"
@@ -115,6 +131,15 @@ class _Remote(io.RawIOBase):
         return len(data)
 
 
+def without_login(url: str) -> str:
+    return re.sub(r"://[^/]*@", "://", url)
+
+
+def shown(url: str) -> str:
+    """A URL for a message, without what may be secret in it."""
+    return without_login(url).partition("://")[2].partition("?")[0]
+
+
 def conda_forge() -> str:
     """Return conda-forge's URL, with a closing slash."""
     from rattler import Channel
@@ -129,8 +154,14 @@ def default_index() -> str:
     return (
         next(variables, None)
         or _printed("pip config list", r"(?m)^\w+\.index-url='(.+)'")
-        or _printed("uv pip install --help", r"default:\s+<?(https://[^\s)>]+)")
+        or _printed("uv pip install --help", _USUAL_INDEX)
     )
+
+
+@cache
+def default_indexes() -> list[str]:
+    """Return this machine's index, and the one that uv asks on a host that has set none."""
+    return [default_index(), _printed("uv pip install --help", _USUAL_INDEX)]
 
 
 def _printed(command: str, pattern: str) -> str:

@@ -13,7 +13,7 @@ from cudaup.spelling import nearest
 
 COMMANDS = (
     *("resolve", "plan", "apply", "run", "status", "verify", "diagnose", "history", "rollback"),
-    *("clean", "remove", "lock", "export", "cloud-init", "catalog"),
+    *("clean", "remove", "lock", "bundle", "export", "cloud-init", "catalog"),
 )
 ALIASES = {"install": "apply", "uninstall": "remove", "doctor": "diagnose"}
 

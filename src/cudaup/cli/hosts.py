@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, NoReturn
 
@@ -93,8 +93,8 @@ class Fleet:
         sys.exit(status or at_least)
 
 
-def change(task: Task, flags: Mapping[str, Any]) -> NoReturn:
-    """Show the plan, ask, carry it out, and exit."""
+def change(task: Task, flags: Mapping[str, Any], then: Callable[[], list[str]] = list) -> NoReturn:
+    """Show the plan, ask, carry it out, and exit. `then` does what is left, and says so."""
     fleet = Fleet(task, flags)
     from cudaup.deploy import direct
     from cudaup.report import plan, result
@@ -105,7 +105,7 @@ def change(task: Task, flags: Mapping[str, Any]) -> NoReturn:
     fleet.show(plan.fleet(result.planned(jobs), commands=flags["verbose"]))
     # A host that needs nothing is still verified by `apply`.
     if not any(job.changes_host or (task == Apply() and not job.error) for job in jobs):
-        fleet.finish([], result.as_json(jobs))
+        fleet.finish(then(), result.as_json(jobs))
     click.echo(err=True)
     asks = not flags["yes"] and any(job.changes_host for job in jobs)
     if asks and not sys.stdin.isatty():
@@ -117,4 +117,4 @@ def change(task: Task, flags: Mapping[str, Any]) -> NoReturn:
     news = {
         job.name: job.plan for job in jobs if job.error and job.plan and job.plan != job.approved
     }
-    fleet.finish([*plan.fleet(news), "", *result.summary(jobs)], result.as_json(jobs))
+    fleet.finish([*plan.fleet(news), "", *result.summary(jobs), *then()], result.as_json(jobs))

@@ -1,7 +1,7 @@
 """`cudaup lock`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,9 @@ from cudaup.model.lock import Lock
 from cudaup.model.request import Request
 from cudaup.plan.locked import kind_of
 from cudaup.report import plan as text
+
+if TYPE_CHECKING:
+    from cudaup.runner import Session
 
 
 @click.command()
@@ -44,11 +47,11 @@ def lock(output: str, **flags: Any) -> None:
         raise BadInput(f"There is no folder {Path(output).parent} to write to.")
     if output != "-":
         lockfile.check_replaceable(output)
-    known, targets = catalog.load(), _targets(flags)
+    known, found = catalog.load(), targets(flags | {"cuda_lock": ""}, "lock file")
     from cudaup import locking  # Only now: reaching hosts has to come before importing ssl.
 
     entries = {}
-    for name, (request, host) in targets.items():
+    for name, (request, host, _) in found.items():
         key = (kind_of(request, host, known), request)
         if key not in entries:
             click.echo(f"Locking {key[0]}, as on {name}", err=True)
@@ -64,16 +67,20 @@ def lock(output: str, **flags: Any) -> None:
     click.echo(f"Wrote {output}, with {count} files pinned.", err=True)
 
 
-def _targets(flags: dict[str, Any]) -> dict[str, tuple[Request, Host]]:
+def targets(
+    flags: dict[str, Any], product: str
+) -> dict[str, tuple[Request, Host, "Session | None"]]:
+    """The described machine, or else each host with its session."""
     known = catalog.load()
+    # The inventory may already name what this is about to write.
+    flags = flags | {"cuda_bundle": ""}
     if machine := described(flags, known):
         if flags["inventory"] != hosts.HERE:
             raise BadInput("Give an inventory or --os, not both.")
         request = settings.parse(given(flags, local=False), known, strict=True)
-        return {str(machine.os): (request, bare_host(machine, request.prefix, known))}
-    # The inventory may already name the file that this is about to write.
-    jobs = hosts.Fleet(None, flags | {"cuda_lock": ""}).jobs
+        return {str(machine.os): (request, bare_host(machine, request.prefix, known), None)}
+    jobs = hosts.Fleet(None, flags).jobs
     for job in jobs:
         if job.error:
-            raise CudaupError(f"{job.name}: {job.error} No lock file was written.")
-    return {job.name: (job.session.request, job.session.host) for job in jobs}
+            raise CudaupError(f"{job.name}: {job.error} No {product} was written.")
+    return {job.name: (job.session.request, job.session.host, job.session) for job in jobs}

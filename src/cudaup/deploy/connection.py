@@ -4,15 +4,19 @@ The command is always `sh`, which every login shell can start. All else goes by 
 no script, variable or password is in a process list, a log or a file.
 """
 
+import base64
 import logging
 import os
 import re
+import secrets
 import socket
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from getpass import GetPassWarning, getpass
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import gevent
@@ -21,6 +25,8 @@ from paramiko import SSHClient, SSHException, Transport
 from pyinfra.api import Host
 from pyinfra.api.exceptions import PyinfraError
 
+from cudaup.artifacts.cache import read
+from cudaup.deploy import tunnel
 from cudaup.deploy.login import Login
 from cudaup.errors import CudaupError, Disconnected
 
@@ -57,6 +63,7 @@ class Connection:
         login = Login.read(self.data if arguments is None else arguments, host.state.config)
         self._login = login if may_escalate else replace(login, sudo=False)
         self._may_escalate = may_escalate and self.data.get("_sudo") is not False
+        self._forwarded: dict[tuple[Transport, int], int] = {}
 
     def open(self) -> None:
         try:
@@ -114,6 +121,42 @@ class Connection:
             "that can, or set cuda_prefix to install into a folder. Nothing was changed."
         )
 
+    @contextmanager
+    def uploaded(self, file: Path) -> Iterator[str]:
+        """Where the host can read this file. It is sent piece by piece, and deleted afterwards."""
+        if self.name == "@local":
+            yield str(file)
+            return
+        path = f"/tmp/cudaup-{secrets.token_hex(8)}"
+        try:
+            self._upload(file, path)
+            yield path
+        finally:
+            with suppress(CudaupError):
+                self._execute(f"rm -f {path}\n", _Output(None), timeout=60)
+
+    def _upload(self, file: Path, path: str) -> None:
+        """The script that takes it checks that it came whole."""
+        with _as_disconnection():
+            if transport := self._transport():
+                # As text, so that the padding is no part of it.
+                pieces = chain([PADDING.encode()], map(base64.b64encode, read(file)))
+                command = f"sh -c 'set -C; umask 022; base64 -d >{path}'"
+                _over_ssh(transport, command, pieces, _Output(None))
+            else:
+                self._host.put_file(str(file), path)
+
+    def forward(self, port: int) -> int:
+        """A port on the host's loopback that leads to this one on the controller's."""
+        if self.name == "@local":
+            return port
+        if not (transport := self._transport()):
+            raise CudaupError("cuda_relay and cuda_bundle work only over SSH, or on this machine.")
+        if (transport, port) not in self._forwarded:
+            with _as_disconnection():
+                self._forwarded[transport, port] = tunnel.open_to(port, transport)
+        return self._forwarded[transport, port]
+
     def _wrap(self, script: str, escalate: bool, password: str) -> str:
         """The whole input for the login's `sh`. A refusal exits 0, without printing STARTED."""
         login = replace(self._login, sudo_password=password)
@@ -149,16 +192,16 @@ class Connection:
         return ""
 
     def _execute(self, text: str, output: "_Output", timeout: float | None) -> bool:
-        try:
-            with gevent.Timeout(timeout, TimeoutError(f"no answer in {timeout} s")):
-                if transport := self._transport():
-                    return _over_ssh(transport, PADDING + text, output)
-                if self.name == "@local":
-                    return _locally(text, output)
-                return _through_connector(self._host, PADDING + text, output)
-        except (PyinfraError, OSError, EOFError, SSHException) as error:
-            reason = str(error).rstrip(".") or "no answer"
-            raise Disconnected(f"The connection failed: {reason}. Run again to resume.") from None
+        late = TimeoutError(f"no answer in {timeout} s")
+        with _as_disconnection(), gevent.Timeout(timeout, late):
+            if transport := self._transport():
+                data = (PADDING + text).encode(errors="surrogateescape")
+                # sendall would copy all that is left, each time.
+                pieces = (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+                return _over_ssh(transport, "sh", pieces, output)
+            if self.name == "@local":
+                return _locally(text, output)
+            return _through_connector(self._host, PADDING + text, output)
 
     def _transport(self) -> Transport | None:
         client = getattr(self._host.connector, "client", None)
@@ -211,18 +254,26 @@ class _Output:
             gevent.killall(helpers)
 
 
-def _over_ssh(transport: Transport, text: str, output: _Output) -> bool:
+@contextmanager
+def _as_disconnection() -> Iterator[None]:
+    try:
+        yield
+    except (PyinfraError, OSError, EOFError, SSHException) as error:
+        reason = str(error).rstrip(".") or "no answer"
+        raise Disconnected(f"The connection failed: {reason}. Run again to resume.") from None
+
+
+def _over_ssh(transport: Transport, command: str, pieces: Iterable[bytes], output: _Output) -> bool:
     """pyinfra's own call would fail on output that is not UTF-8, and holds it back to the end."""
     with closing(transport.open_session()) as channel:
 
         def send() -> None:
             with suppress(OSError, EOFError):  # The exit status tells why it stopped reading.
-                data = text.encode(errors="surrogateescape")
-                for start in range(0, len(data), CHUNK):  # sendall copies all that is left.
-                    channel.sendall(data[start : start + CHUNK])
+                for piece in pieces:
+                    channel.sendall(piece)
                 channel.shutdown_write()
 
-        channel.exec_command("sh")
+        channel.exec_command(command)
         output.exchange(send, channel.makefile("rb"), channel.makefile_stderr("rb"))
         status = channel.recv_exit_status()
     if status < 0 and not transport.is_active():

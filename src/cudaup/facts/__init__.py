@@ -38,7 +38,7 @@ def script(prefix: str | None = None, *, deleting: bool = False, updates: bool =
     variables = f"prefix={word} deleting={'yes' if deleting else ''}"
     variables += f" updates={'yes' if updates else ''}"
     store_py = f"store_py={shlex.quote(source('py/store.py'))}"
-    parts = ("python", "driver_parts", "driver_facts", "facts")
+    parts = ("python", "cache", "relay", "driver_parts", "driver_facts", "facts")
     return "\n".join([variables, store_py, *(source(f"sh/{part}.sh") for part in parts)])
 
 

@@ -113,6 +113,8 @@ class Host:
     """Those of the system-wide settings of zsh, fish and csh that exist."""
     zprofile_lines: tuple[str, ...] = ()
     """The lines of /etc/zsh/zprofile that name cudaup."""
+    sources: tuple[str, ...] = ()
+    """The servers that its package managers are set to ask."""
     has_python: bool = False
     """Whether any Python here can run the helpers in remote/py."""
     network_file_system: bool = False
@@ -137,7 +139,9 @@ class Host:
     saved_drivers: Mapping[str, int] = field(default_factory=dict)
     """The bytes of each saved set of a previous driver's packages, by `InstalledDriver.key`."""
     cache_size: int = 0
-    """The bytes of the downloads that an unfinished run left."""
+    """The bytes that an unfinished run left, and before a deletion those that no build shares."""
+    tools: frozenset[str] = frozenset()
+    """The labels of the programs in its cache."""
     driver_unverified: bool = False
     """A driver has replaced another, and has not been seen to work yet."""
     needs_migration: bool = False

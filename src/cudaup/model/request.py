@@ -8,6 +8,7 @@ from typing import Literal
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from cudaup.model.bundle import Bundle
 from cudaup.model.lock import Lock
 from cudaup.model.machine import Gpu
 
@@ -84,7 +85,9 @@ class Request:
     wave: Wave = Wave()
     wait: int | None = None
     mirror: str | None = None
+    relay: bool = False
     lock: Lock | None = None
+    bundle: Bundle | None = None
 
     @property
     def wait_seconds(self) -> int:

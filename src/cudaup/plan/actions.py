@@ -187,17 +187,18 @@ class Conda:
 
 @dataclass(frozen=True)
 class Tool:
-    """A program from conda-forge, for this run only."""
+    """A program that the prefix's cache keeps: uv from the controller, others from conda-forge."""
 
     name: str
 
     @property
     def shell(self) -> str:
-        return "use_uv" if self.name == "uv" else sh("bootstrap_tool", self.name)
+        return f"use_{self.name}" if self.name in ("uv", "git") else sh("bootstrap_tool", self.name)
 
     @property
     def audit(self) -> list[str]:
-        return [f"# {self.name} comes from conda-forge, for this run only"]
+        origin = "the controller" if self.name == "uv" else "conda-forge"
+        return [f"# {self.name} comes from {origin}, unless the host has it"]
 
 
 @dataclass(frozen=True)

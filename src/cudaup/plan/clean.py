@@ -49,8 +49,8 @@ def clean(task: Clean, host: Host, now: datetime) -> Plan:
         paths = [f"generations/{each.number}.json" for each in reversed(old)]
         name = f"Delete {len(old)} of {len(latest_first)} generations from the history"
         steps.append(_prune("history", name, [*(f"logs/{run}.log" for run in runs), *paths]))
-    if host.cache_size > 1 << 20:
-        steps.append(Step("cache", "Delete the downloads that an unfinished run left", ()))
+    if host.cache_size > 1 << 20 or builds.steps:
+        steps.append(deletion.PRUNE_CACHE)
     kept = builds.kept
     if days and any(each not in asked for each in recent):
         kept += (f"what was active in the last {days} days; --older-than changes that",)

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed
-from cudaup.plan.actions import DeleteBuilds
+from cudaup.plan.actions import DeleteBuilds, call
 from cudaup.plan.steps import Step
+
+PRUNE_CACHE = Step(
+    "cache", "Prune the cache", (call("prune_cache", does="# delete what no build shares"),)
+)
 
 
 @dataclass(frozen=True)

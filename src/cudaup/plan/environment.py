@@ -206,7 +206,11 @@ def _python(context: PlanContext, wanted: Environment) -> tuple[list[Step], str]
     solved = wanted.packages
     own = [each for each in context.host.machine.pythons if each.version == wanted.python]
     compiles = wanted.has("torch") or (solved and solved.needs_headers)
-    if compiles and wanted.python in context.catalog.pythons(context.host.machine.arch):
+    if (
+        compiles
+        and context.request.source != "wheels"
+        and wanted.python in context.catalog.pythons(context.host.machine.arch)
+    ):
         own = [each for each in own if each.headers]
     if solved and solved.conda:
         step, interpreter = packages.conda_base(context, wanted)

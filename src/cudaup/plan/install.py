@@ -61,6 +61,7 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
         *activation.steps(host, after, staged),
     ]
     pending = still_to_do(steps, host)
+    locked.require_bundled_kernel(context, pending)
     if host.pending and not pending and before.changes_to(after):
         pending = (Step("finish", "Finish the run that was interrupted", ()),)
     named_now = [name for name, _ in remembered.environments(request, context.stack)]

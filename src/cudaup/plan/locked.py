@@ -55,11 +55,14 @@ def entry_for(request: Request, host: Host, catalog: Catalog) -> tuple[Entry, Re
     assert request.lock
     kind = kind_of(request, host, catalog)
     entries = [entry for entry in request.lock.entries if entry.kind == kind]
+    file, command = ("bundle", "bundle") if request.bundle else ("lock file", "lock")
     if not entries:
         reason = Reason(
             "lock-other-host",
-            "The lock file is for another kind of host. This is {kind}, and it has {locked}. Run "
-            "`cudaup lock` with this host among the others.",
+            "The {file} is for another kind of host. This is {kind}, and it has {locked}. Run "
+            "`cudaup {command}` with this host among the others.",
+            file=file,
+            command=command,
             kind=kind,
             locked=list(dict.fromkeys(entry.kind for entry in request.lock.entries)),
         )
@@ -71,7 +74,9 @@ def entry_for(request: Request, host: Host, catalog: Catalog) -> tuple[Entry, Re
             return entry, locked
     reason = Reason(
         "lock-other-settings",
-        "The lock file does not have {asked}. Drop that setting, or run `cudaup lock` again.",
+        "The {file} does not have {asked}. Drop that setting, or run `cudaup {command}` again.",
+        file=file,
+        command=command,
         asked=_disagreement(request, choices[0][1]),
     )
     raise Conflict(reason)
@@ -162,6 +167,23 @@ def enforce(context: PlanContext, step: Step) -> Step:
     hashes = call("require_hashes", *(f"{pin.name}={pin.hashes[0]}" for pin in pins))
     done = step.done and not _package_drift(context.host, pins)
     return replace(step, preflight=(*step.preflight, hashes), done=done)
+
+
+def require_bundled_kernel(context: PlanContext, pending: Sequence[Step]) -> None:
+    """A bundle has headers only for the kernels of the hosts that it was made from."""
+    bundle, kernel = context.request.bundle, context.host.kernels[-1]
+    if not (bundle and context.entry) or not {"driver", "module"} & {step.id for step in pending}:
+        return
+    kernels = bundle.kernels.get(context.entry.kind, ())
+    if kernel.release not in kernels and not kernel.has_headers:
+        reason = Reason(
+            "bundle-other-kernel",
+            "This host boots kernel {kernel}, and the bundle's driver is for {kernels}. Run "
+            "`cudaup bundle` with a host like this one among the others.",
+            kernel=kernel.release,
+            kernels=kernels,
+        )
+        raise Conflict(reason)
 
 
 def drift(context: PlanContext, pending: Sequence[Step]) -> tuple[str, ...]:

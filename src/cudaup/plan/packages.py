@@ -13,7 +13,7 @@ from cudaup.model.installed import Environment
 from cudaup.model.lock import Pin
 from cudaup.model.packages import LocalSource, PackageSet
 from cudaup.plan import usage
-from cudaup.plan.actions import Action, Call, File, Pip, Upload, call, sh
+from cudaup.plan.actions import Action, Call, File, Pip, Tool, Upload, call, sh
 from cudaup.plan.context import PlanContext
 from cudaup.plan.sources import conda
 from cudaup.plan.steps import Step
@@ -77,8 +77,7 @@ def build_options(wanted: Environment) -> tuple[list[Action], list[str]]:
 def programs(wanted: Environment) -> list[Action]:
     """What its packages need on the host besides uv."""
     lines = wanted.packages.requirements if wanted.packages else []
-    does = "# git comes from conda-forge, for this run only, if the host has none"
-    return [call("use_git", does=does)] if any(map(_REPOSITORY.match, lines)) else []
+    return [Tool("git")] if any(map(_REPOSITORY.match, lines)) else []
 
 
 class _Group(NamedTuple):

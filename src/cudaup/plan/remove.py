@@ -142,6 +142,7 @@ def _some(task: Remove, host: Host, manager: str | None) -> Plan:
         *(components.remove(host, name) for name in task.components),
         *activation.steps(host, after),
         *builds.steps,
+        *([deletion.PRUNE_CACHE] if builds.steps else []),
         *(_their_packages(host, parts, after) if manager else []),
     ]
     pending = still_to_do(steps, host)

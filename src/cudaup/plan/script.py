@@ -13,8 +13,8 @@ PREFLIGHT = "preflight"
 """The id under which the host reports the preflight, as if it were a step."""
 
 _COMMON = (
-    *("run", "python", "history", "files", "store", "archive", "packages", "components"),
-    *("offers", "driver_parts", "driver", "modules", "runfile"),
+    *("run", "python", "history", "files", "cache", "relay", "store", "archive", "packages"),
+    *("components", "offers", "driver_parts", "driver", "modules", "runfile"),
 )
 _MANAGERS = {
     None: (),
@@ -25,15 +25,19 @@ _MANAGERS = {
 }
 
 
-def needs_micromamba(plan: Plan, steps: Iterable[Step], host: Host) -> bool:
-    """It installs conda's packages, and a Python for the helpers on a host that has none."""
+def tools(plan: Plan, steps: Iterable[Step], host: Host) -> list[str]:
+    """The programs that the controller has to supply."""
     actions = [action for step in steps for action in (*step.preflight, *step.actions)]
-    if any(isinstance(action, Conda | Tool) for action in actions):
-        return True
-    if any(each.source == "conda" for each in plan.inquiries):
-        return True
+    from_conda = any(isinstance(each, Conda | Tool) and each != Tool("uv") for each in actions)
+    from_conda |= any(each.source == "conda" for each in plan.inquiries)
+    # The helpers need a Python, which a host that has none gets from conda-forge.
     deletes = any(isinstance(action, DeleteBuilds) for action in actions)
-    return not host.has_python and bool(deletes or plan.stack or plan.undoes or plan.inquiries)
+    has_helpers = bool(deletes or plan.stack or plan.undoes or plan.inquiries)
+    needed = {
+        "micromamba": from_conda or (has_helpers and not host.has_python),
+        "uv": Tool("uv") in actions,
+    }
+    return [name for name, is_needed in needed.items() if is_needed]
 
 
 def script(
@@ -45,13 +49,14 @@ def script(
     token: str,
     planned_after: str = "",
     pending: Generation | None = None,
-    micromamba: str = "",
+    supplies: Sequence[str] = (),
+    only_preflight: bool = False,
 ) -> str:
     """The script for some of a plan's steps.
 
     `token` marks the host as changed by this run. The script refuses a host whose mark is neither
-    that nor `planned_after`. `pending` notes what the run started from, and `micromamba` is that
-    program, gzipped and in base64.
+    that nor `planned_after`. `pending` notes what the run started from, and `supplies` are the
+    commands that put its tools in place.
     """
     variables = {
         "prefix": host.prefix,
@@ -62,7 +67,8 @@ def script(
         "last_change": planned_after,
     }
     libraries = [source(f"sh/{name}.sh") for name in (*_COMMON, *_MANAGERS[plan.manager])]
-    body = [*_preflight(plan, steps), *_migration(host), *_changes(plan, steps, host, pending)]
+    changes = [*_migration(host), *_changes(plan, steps, host, pending)]
+    body = [*_preflight(plan, steps), *(["event finished; give_up"] if only_preflight else changes)]
     helpers = sorted(set(re.findall(r"\brun_python ([a-z_]+)", "\n".join(libraries))))
     lines = [
         " ".join(f"{name}={sh(value)}" for name, value in variables.items()),
@@ -72,7 +78,7 @@ def script(
             f'{sh("printf", "%s", source(f"py/{name}.py"))} >"$work/py/{name}.py"'
             for name in helpers
         ),
-        *([f"receive_micromamba <<'END' || give_up\n{micromamba}END"] if micromamba else []),
+        *(f"{command} || give_up" for command in supplies),
         *body,
     ]
     # sh reads up to the closing brace before it starts, so half a script runs nothing.

@@ -28,6 +28,8 @@ class Record:
     version: str
     build: str
     digest: str
+    entry: str
+    """For a package of a solution, its entry in the channel's index with its URL, as JSON."""
     needs_python: bool
     cuda: str = ""
     """The releases of CUDA that it depends on, in conda's notation."""
@@ -81,6 +83,7 @@ async def _answer(arch: str, glibc: str, *texts: str) -> list[Any]:
             str(each.version),
             str(each.build),
             (each.sha256 or each.md5 or b"").hex(),
+            each.to_json() if glibc else "",
             any(line.split()[0] == "python" for line in each.depends),
             next((line.split()[1] for line in each.depends if line.startswith(_CUDA)), ""),
         ]

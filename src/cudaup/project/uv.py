@@ -76,8 +76,8 @@ class Problem:
     build_constraints: Sequence[str] = ()
 
 
-def solve(problem: Problem) -> list[Package]:
-    return Lock.model_validate(parse_toml(pylock(problem))).packages
+def solve(problem: Problem, *options: str) -> list[Package]:
+    return Lock.model_validate(parse_toml(pylock(problem, *options))).packages
 
 
 def pylock(problem: Problem, *options: str) -> str:

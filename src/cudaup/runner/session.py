@@ -3,7 +3,8 @@
 import logging
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +12,8 @@ from typing import Protocol
 import gevent
 
 from cudaup import facts, verification
+from cudaup.artifacts import cache
+from cudaup.artifacts.tools import Tool
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
 from cudaup.model.generation import Generation, Run
@@ -20,7 +23,8 @@ from cudaup.model.request import Request
 from cudaup.plan import Plan, Step, script
 from cudaup.plan.actions import sh
 from cudaup.resolve import offers
-from cudaup.runner import events, failures, micromamba
+from cudaup.runner import events, failures
+from cudaup.runner.route import Route
 from cudaup.verification import Report, Target
 
 WAIT_SECONDS = 3600
@@ -49,6 +53,12 @@ class Transport(Protocol):
         on_line: Callable[[str], None] | None = None,
         timeout: float | None = None,
     ) -> tuple[bool, str]: ...
+
+    def uploaded(self, file: Path) -> AbstractContextManager[str]:
+        """Where the host can read this file, for as long as the context lasts."""
+
+    def forward(self, port: int) -> int:
+        """A port on the host's loopback that leads to this one on the controller's."""
 
 
 class Listener:
@@ -84,6 +94,7 @@ class Session:
     """Whether a script has got past its preflight, or the host has been rebooted."""
     offers: tuple[Offers, ...] = ()
     """What the host's sources were seen to carry."""
+    route: Route | None = None
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
@@ -103,9 +114,12 @@ class Session:
     ) -> Host:
         """Read the host's facts in one command: if `patient`, once any other run has ended."""
         self.transport.open()
+        if updates and self._is_routed and not hasattr(self, "host"):
+            self.gather()  # The relay serves only the sources that the facts name.
         prefix, deadline = self.request.prefix, time.monotonic() + WAIT_SECONDS
         for attempt in range(WAIT_SECONDS):
             probe = facts.script(prefix, deleting=deleting, updates=updates)
+            probe = self._route_for(()) + probe if updates else probe
             _, output = self.transport.run(probe, timeout=300)
             host = facts.parse(output, self.catalog, prefix_given=bool(prefix))
             machine = replace(host.machine, offers=self.offers)
@@ -121,20 +135,39 @@ class Session:
 
     def execute(self, plan: Plan, steps: Sequence[Step], pending: Generation | None = None) -> None:
         """Take these steps of the plan in one locked script, and look at the host again."""
+        self._perform(plan, steps, pending, only_preflight=False)
+        self.gather()
+
+    def preflight(self, plan: Plan, steps: Sequence[Step]) -> None:
+        """Have the host download and check what these steps need, and leave it as it was."""
+        self._perform(plan, steps, None, only_preflight=True)
+
+    @property
+    def _is_routed(self) -> bool:
+        return bool(self.route or self.request.bundle or self.request.relay)
+
+    def _route_for(self, steps: Sequence[Step]) -> str:
+        """The first lines of a script, where its downloads go through the controller."""
+        if not self._is_routed:
+            return ""
+        self.route = self.route or Route(self.request.bundle or cache.own(), self.request.mirror)
+        self.route.admit(self.host, steps)
+        return self.route.variables(self.transport.forward(self.route.port))
+
+    def _supplies(self, names: Sequence[str], uploads: ExitStack) -> Iterator[str]:
+        """Upload each tool that the host lacks, and yield the commands that put it to use."""
+        for name in names:
+            tool = Tool(name, self.host.machine, self.catalog, self.request.bundle)
+            if tool.label not in self.host.tools:
+                file, sha256 = tool.file(compressed=not self.host.is_local)
+                path = uploads.enter_context(self.transport.uploaded(file))
+                yield sh("receive_tool", tool.label, path, sha256)
+            yield sh("use_tool", tool.label)
+
+    def _perform(
+        self, plan: Plan, steps: Sequence[Step], pending: Generation | None, *, only_preflight: bool
+    ) -> None:
         host, transcript = self.host, events.Transcript()
-        program = ""
-        if script.needs_micromamba(plan, steps, host):
-            program = micromamba.payload(self.catalog, host.machine.arch)
-        text = script.script(
-            plan,
-            steps,
-            host,
-            run=self.run.id,
-            token=self._token,
-            planned_after=self.planned_after,
-            pending=pending,
-            micromamba=program,
-        )
         titles = {script.PREFLIGHT: CHECKING} | {step.id: step.name for step in steps}
         changed_earlier = self.changed or any(g.run == self.run for g in host.generations)
 
@@ -143,15 +176,30 @@ class Session:
             self.changed |= transcript.begun
             self._tell(event, titles)
 
-        self.transport.run(text, escalate=self.needs_root, on_line=on_line)
+        with ExitStack() as uploads:
+            route = self._route_for(steps)
+            text = script.script(
+                plan,
+                steps,
+                host,
+                run=self.run.id,
+                token=self._token,
+                planned_after=self.planned_after,
+                pending=pending,
+                supplies=list(self._supplies(script.tools(plan, steps, host), uploads)),
+                only_preflight=only_preflight,
+            )
+            self.transport.run(route + text, escalate=self.needs_root, on_line=on_line)
         if not transcript.finished:
             self._learn(plan, transcript)
             self.listener.failed(self.name, transcript.log)
             title = (
                 titles.get(transcript.step or "") if transcript.step != script.PREFLIGHT else None
             )
-            raise failures.of_script(transcript, title, changed_earlier, self.catalog)
-        self.gather()
+            error = failures.of_script(transcript, title, changed_earlier, self.catalog)
+            # The host's programs saw only an HTTP status.
+            problems = self.route.source.problems[-1:] if self.route else []
+            raise CudaupError(" ".join([*problems, str(error)]))
 
     def _learn(self, plan: Plan, transcript: events.Transcript) -> None:
         """Raise NewOffers if the script has listed a source for the first time."""

@@ -18,6 +18,7 @@ import shutil
 import stat
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
@@ -259,12 +260,15 @@ def _links_from(path: str) -> Iterator[str]:
 
 def describe(store: str, with_users: bool) -> None:
     running, made = (processes(), venvs(store)) if with_users else ({}, {})
-    for folder in filter(os.path.isdir, sorted(glob.glob(glob.escape(store) + "/*"))):
-        build, real = Build(folder), os.path.realpath(folder) + "/"
+    builds = list(map(Build, filter(os.path.isdir, sorted(glob.glob(glob.escape(store) + "/*")))))
+    sharers = Counter(inode for each in builds for inode in {f.st_ino for f in each.files.values()})
+    for build in builds:
+        folder, real = build.folder, os.path.realpath(build.folder) + "/"
         ours = build.ours()
+        sizes = (build.files[path] for path in ours)
         cudnn = re.search(r"conda-meta/cudnn-([\d.]+)-", "\n".join(build.files))
         contents = {
-            "size": sum(build.files[path].st_size for path in ours),
+            "size": sum(each.st_size for each in sizes if sharers[each.st_ino] == 1),
             "lost": build.lost()[:MAX_NAMED],
             "foreign": build.foreign(ours)[:MAX_NAMED],
             "wheels": build.wheels if build.built_with else {},

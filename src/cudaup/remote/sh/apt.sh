@@ -24,6 +24,7 @@ DPkg::Lock::Timeout "${patience:-600}";
 DPkg::Path "$work/notes/path:$(apt-config dump --format %v DPkg::Path)";
 DPkg::Use-Pty "false";
 DPkg::Options { "--force-confdef"; "--force-confold"; };
+$([ -z "${relay:-}" ] || cat "$relay_conf")
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
 END

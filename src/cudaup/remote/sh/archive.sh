@@ -8,10 +8,10 @@ fetch_once() {
         [ $? != 33 ] || rm -f "$2"
         return 1
     elif has wget; then
-        wget -nv -c -t 1 -T 60 -O "$2" "$1"
+        wget ${relay:+--ca-certificate="$relay_pem"} -nv -c -t 1 -T 60 -O "$2" "$1"
     else
         unless_stalled /usr/lib/apt/apt-helper -o APT::Sandbox::User="$(id -un)" \
-            download-file "$1" "$2"
+            ${relay:+-c "$relay_conf"} download-file "$1" "$2"
     fi
 }
 

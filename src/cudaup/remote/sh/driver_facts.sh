@@ -49,15 +49,16 @@ holds() {
 # What the host's own sources offer of the package that holds libcuda, as "SOURCE VERSION".
 # The package manager's lists may be old, and cudaup's hold hides newer releases from it.
 offers() {
-    library=$(libcuda | grep .) || return
+    library=$(libcuda | grep .) && scratch=$(mktemp -d) || return
+    use_relay "$scratch"
     if name=$(dpkg-query -S "$library"); then deb_offers "${name%%:*}"
     elif name=$(rpm -qf --qf '%{NAME}' "$library"); then rpm_offers "$name"
     fi | sort -u
+    rm -rf "$scratch"
 }
 
 # A URL with a login in it is passed over, since it would show in the list of processes.
 deb_offers() {
-    scratch=$(mktemp -d) || return
     # shellcheck disable=SC2016
     apt-get indextargets --no-release-info --format '$(URI)' 'Identifier: Packages' |
         grep -E "/cuda/repos/|/(non-free|restricted)/binary-$(dpkg --print-architecture)/" | grep -v @ |
@@ -65,14 +66,14 @@ deb_offers() {
         while read -r number index; do deb_index_offers "$1" "$index" "$scratch/$number" & done
         wait
     }
-    rm -rf "$scratch"
 }
 
 # deb_index_offers NAME URL FILE
 deb_index_offers() {
     case $2 in */cuda/repos/*) source=nvidia ;; *) source=distro ;; esac
     for suffix in .gz .xz ''; do
-        timeout 15 /usr/lib/apt/apt-helper -o Acquire::Retries=0 download-file "$2$suffix" "$3$suffix" >/dev/null
+        timeout 15 /usr/lib/apt/apt-helper ${relay:+-c "$relay_conf"} -o Acquire::Retries=0 \
+            download-file "$2$suffix" "$3$suffix" >/dev/null
         case $? in 0) ;; 124) return ;; *) continue ;; esac
         /usr/lib/apt/apt-helper cat-file "$3$suffix" | awk -v name="$1" -v source="$source" '
             $1 == "Package:" { package = $2 }

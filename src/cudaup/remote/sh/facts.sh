@@ -108,6 +108,7 @@ software() {
     ldconfig -p | grep -q 'libxml2\.so\.2 ' && say program libxml2
     # Where only root may read Docker's settings, the record has to do.
     cat /etc/docker/daemon.json 2>&1 | grep -qE '"nvidia"|denied' && say program docker-runtime
+    own_sources | each source
     grep '^CUDA_HOME=' /etc/environment | each environment
     ls -d /etc/zsh/zprofile /etc/fish /etc/csh/login.d /etc/csh.login | each startup
     grep cudaup /etc/zsh/zprofile | each zprofile
@@ -122,7 +123,7 @@ find_prefix() {
     if [ "$recorded/.cudaup" -ef "$prefix/.cudaup" ]; then prefix=$recorded
     elif [ -n "$recorded" ]; then say moved-from "$recorded"
     fi
-    state=$prefix/.cudaup
+    state=$prefix/.cudaup cache=$prefix/.cudaup/cache
     say prefix "$prefix"
 }
 
@@ -144,6 +145,8 @@ state() {
         [ -e "$file" ] && say "${name%%[./]*}" "$name" "$(tr -d '\r\n' <"$file")"
     done
     du -sk "$state"/drivers/* "$state/work" | sed 's|^\([0-9]*\).*/|size \1 |'
+    [ -z "$deleting" ] || unused_cache | xargs -r du -sk | awk '{ kb += $1 } END { print "size", kb + 0, "cache" }'
+    find "$cache/tools" -maxdepth 1 -type f -size +0 -perm -u+x -printf 'tool %f\n'
     sed -n 's/^file //p; s/^edited //p' "$state/record" | while read -r path; do describe "$path"; done
     describe "$prefix"/envs/* "$state"/store/*/lib/python3*/site-packages/_cudaup*.p*
 }

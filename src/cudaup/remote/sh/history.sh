@@ -39,7 +39,7 @@ erase_state() {
     folders=$(sed -n 's/^folder //p' "$state/record" | sort -r)
     # shellcheck disable=SC2086 # The planner has checked that they are plain paths.
     rmdir $folders 2>/dev/null
-    (cd "$state" && rm -rf drivers generations last-written logs original pending.json \
+    (cd "$state" && rm -rf cache drivers generations last-written logs original pending.json \
         driver-to-verify initramfs-due packages-* touched unfinished last-run .*.cudaup-new &&
         rm -f record lock)
     # shellcheck disable=SC2086

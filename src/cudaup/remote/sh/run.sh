@@ -4,7 +4,7 @@
 # Only events go to stdout; runner/events.py reads them.
 export LC_ALL=C PATH="$prefix/.cudaup/work/bin:$PATH:/usr/sbin:/sbin"
 state=$prefix/.cudaup work=$prefix/.cudaup/work log=$prefix/.cudaup/work/log in_preflight=
-group=
+cache=$prefix/.cudaup/cache group=
 umask 022
 cd / || exit
 
@@ -100,12 +100,14 @@ take_lock() {
         refuse_run "A run of the user $(stat -c %U "$work") was cut off. Have them run again."
     rm -rf "$work/preflight" "$work/notes"
     mkdir -p "$work/bin" "$work/notes" "$work/downloads" "$work/py" || exit
+    [ -e "$cache" ] || new_cache=yes
     use_host_network_settings
+    use_relay "$work/notes"
 }
 
 # A failed preflight takes away what it brought, and nothing that was there.
 give_up() {
-    rm -rf "$work"
+    rm -rf "$work" ${new_cache:+"$cache"}
     if [ -n "${first_visit:-}" ]; then
         rm -f "$state/lock"
         printf '%s\n' "$new_folders" "$state" | tac | xargs -r rmdir 2>/dev/null
@@ -143,7 +145,7 @@ perform() {
     status=$?
     kill $! 2>/dev/null
     snapshot_written
-    share "$work"
+    share "$work" "$cache"
     for mark in "$state"/store/*.incomplete; do share "${mark%.*}"; done
     # In a subshell: writing to a lost connection must not stop the recovery that follows.
     (report_log "$@")
@@ -164,12 +166,13 @@ report_log() {
         -e 's/^cudaup-note: /::cudaup note /;t' -e 's/^cudaup-next:/::cudaup next/;t' -e 's/^/::cudaup log /'
 }
 
-# Downloads and package caches all go to the work folder, so its growth stands for the bytes.
+# Downloads all go to the work folder or the cache, so their growth stands for the bytes.
+downloaded() { du -sck "$work" "$cache" 2>/dev/null | tail -n 1 | cut -f1; }
+
 report_progress() {
-    start=$(du -sk "$work" 2>/dev/null | cut -f1)
-    while sleep 3 >/dev/null 2>&1 && kill -0 $$; do
-        event progress $(($(du -sk "$work" | cut -f1) - start))
-    done 2>/dev/null
+    sleep 1 >/dev/null 2>&1 # Most steps are over by then.
+    start=$(downloaded)
+    while sleep 3 >/dev/null 2>&1 && kill -0 $$; do event progress $(($(downloaded) - start)); done 2>/dev/null
 }
 
 # take_step ID TITLE FUNCTION [RECOVERY]

@@ -15,6 +15,7 @@ begin_build() {
 # pattern matches something.
 end_build() (
     folder=$1 && shift
+    unshare_files "$folder"
     find "$folder" ! -type d ! -name '.*manifest*' -printf '%s %P\n' | write "$folder/.manifest"
     share "$folder"
     sync -f "$folder" 2>/dev/null || sync
@@ -27,8 +28,14 @@ end_build() (
 stage_build() { : >"$1/.staged"; }
 unstage_build() { rm -f "$1/.staged"; }
 
-# reject_build FOLDER: it failed verification. If nobody has had it, the next try starts afresh.
-reject_build() { [ ! -e "$1/.staged" ] || write "$1.incomplete" </dev/null; }
+# reject_build FOLDER: it failed verification. If nobody has had it, the next try starts afresh,
+# and without the wheels that it was made of.
+reject_build() {
+    [ -e "$1/.staged" ] || return 0
+    discard "$cache/uv" "$cache/shared"
+    write "$1.incomplete" </dev/null
+    note_shared
+}
 
 # require_unused FOLDER: of packages' files, which the store's helper does not look into.
 require_unused() {
@@ -36,14 +43,14 @@ require_unused() {
     [ -z "$user" ] || die "$1 is in use by process $user. Run again when that has ended."
 }
 
-# The controller sends micromamba, since a bare host has nothing to download it with.
-receive_micromamba() { base64 -d | gunzip | write "$work/bin/micromamba" 755; }
-
 # conda_create FOLDER SPEC...: never with --quiet, which hides the errors too.
 conda_create() (
     folder=$1 && shift
     rm -rf "$folder"
-    conda_forge create --yes --prefix "$folder" "$@"
+    conda_forge create --yes --prefix "$folder" "$@" || exit
+    # Unpacked, they are all that a later build needs.
+    find "$cache/conda" -type d -exec test -e {}/info/index.json \; -prune -o \
+        -type f \( -name '*.conda' -o -name '*.tar.bz2' \) -exec rm {} + 2>/dev/null || true
 )
 
 # conda_forge COMMAND ARGUMENT...
@@ -54,24 +61,18 @@ conda_forge() (
         [ ! -e "$HOME/$file" ] || ln -sf "$HOME/$file" "$work/home/"
     done
     export HOME="$work/home" XDG_CACHE_HOME="$work/cache"
-    export CONDA_PKGS_DIRS="${CONDA_PKGS_DIRS:-$work/conda/pkgs}"
+    export CONDA_PKGS_DIRS="${CONDA_PKGS_DIRS:-$cache/conda}"
     export MAMBA_SSL_VERIFY="${MAMBA_SSL_VERIFY:-$SSL_CERT_FILE}"
     [ -z "${CONDA_CHANNEL_ALIAS:-}" ] || export MAMBA_CHANNEL_ALIAS="$CONDA_CHANNEL_ALIAS"
+    check_cache
     command=$1 && shift
     micromamba "$command" --root-prefix "$work/conda" --override-channels --channel conda-forge "$@"
 )
 
-# bootstrap_tool PROGRAM: from conda-forge, for this run only.
-bootstrap_tool() {
-    [ ! -e "$work/bin/$1" ] || return 0
-    conda_create "$work/$1" "$1"
-    ln -s "$work/$1/bin/$1" "$work/bin/"
-}
-
 use_uv() {
-    bootstrap_tool uv
-    export UV_CACHE_DIR="${UV_CACHE_DIR:-$work/uv-cache}" UV_PYTHON_DOWNLOADS=never
-    export UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}" UV_LINK_MODE="${UV_LINK_MODE:-hardlink}"
+    check_cache
+    export UV_CACHE_DIR="${UV_CACHE_DIR:-$cache/uv}" UV_PYTHON_DOWNLOADS=never
+    export UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}" UV_LINK_MODE=hardlink
 }
 
 use_git() { has git || bootstrap_tool git; }
@@ -92,7 +93,7 @@ link_nvrtc() {
 # carry_over OLD NEW PATTERN UV-ARGUMENT...
 carry_over() {
     run_python store foreign "$1" >"$work/notes/foreign"
-    run_python carry_over "$@" <"$work/notes/foreign"
+    UV_LINK_MODE=copy run_python carry_over "$@" <"$work/notes/foreign"
 }
 
 # conda_home FOLDER: gives the conda environment in FOLDER/conda a toolkit's usual layout.

@@ -1,0 +1,293 @@
+"""A folder of downloads, each stored once under its SHA-256.
+
+files/DIGEST    the content
+urls/KEY        what a URL last answered, by which the server is asked whether it has changed
+parts/KEY       a download that is under way, or was cut off
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path
+
+import requests
+import urllib3
+
+from cudaup.catalog.remote import Web, shown
+from cudaup.errors import CudaupError
+
+CHUNK = 3 << 16
+"""A multiple of three, so that pieces in base64 can be joined."""
+TRIES = 3
+"""A try that gains ground is not counted."""
+KEPT_HEADERS = ("Content-Type", "ETag", "Last-Modified", "Cache-Control")
+UNUSED_DAYS = 30
+
+Guard = Callable[[str], None]
+"""Raises for a URL that may not be fetched."""
+
+
+class Refused(CudaupError):
+    """An answer other than the file."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass
+class Entry:
+    sha256: str = ""
+    size: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def validator(self) -> str | None:
+        return self.headers.get("ETag") or self.headers.get("Last-Modified")
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    for chunk in read(path):
+        digest.update(chunk)
+        time.sleep(0)  # Other hosts' connections go on meanwhile.
+    return digest.hexdigest()
+
+
+def read(path: Path, start: int = 0) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        file.seek(start)
+        yield from iter(lambda: file.read(CHUNK), b"")
+
+
+def home() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cudaup")
+    return Path(os.environ.get("CUDAUP_CACHE") or usual)
+
+
+@cache
+def own() -> "Cache":
+    """The controller's. It is private, since it has what sources gave for a login."""
+    return Cache(home(), 0o700)
+
+
+class Cache:
+    """While this object lives, each URL is asked for once, however many want it."""
+
+    def __init__(self, folder: Path, mode: int = 0o777) -> None:
+        self.folder, self.web = folder, Web()
+        self._downloads: dict[str, Download] = {}
+        self._lock = threading.Lock()
+        try:
+            folder.mkdir(mode, parents=True, exist_ok=True)
+            for name in ("files", "urls", "parts"):
+                (folder / name).mkdir(exist_ok=True)
+        except OSError as error:
+            raise CudaupError(f"Cannot keep downloads in {folder}: {error.strerror}.") from None
+
+    def path(self, sha256: str) -> Path:
+        return self.folder / "files" / sha256
+
+    def has(self, sha256: str) -> bool:
+        """Whether the file is there and whole. It then counts as used."""
+        path = self.path(sha256)
+        if not (path.is_file() and sha256_of(path) == sha256):
+            return False
+        os.utime(path, (time.time(), path.stat().st_mtime))
+        return True
+
+    def start(
+        self, url: str, headers: Mapping[str, str] | None = None, guard: Guard | None = None
+    ) -> "Download":
+        """Begin a download, or join the one that is under way."""
+        with self._lock:
+            download = self._downloads.get(url)
+            if not download or download.error:
+                download = self._downloads[url] = Download(self, url, headers or {}, guard)
+        return download
+
+    def fetch(self, url: str, digest: str | None = None) -> Path:
+        """The whole file. `digest` is its SHA-256, or its MD5 where the vendor gives no other."""
+        if digest and len(digest) == 64 and self.has(digest):
+            return self.path(digest)
+        path = self.path(self.start(url).finished().sha256)
+        if digest and digest != (path.name if len(digest) == 64 else _md5(path)):
+            path.unlink()
+            del self._downloads[url]
+            raise CudaupError(f"{shown(url)} does not have the expected hash, so it was not used.")
+        return path
+
+    def add(self, file: Path) -> Path:
+        """Take in a copy of one of the controller's files."""
+        if not self.has(digest := sha256_of(file)):
+            shutil.copyfile(file, draft := self.folder / "parts" / f"{digest}-{os.getpid()}")
+            draft.replace(self.path(digest))
+        return self.path(digest)
+
+
+class Download:
+    """One URL on its way into the cache. It can be read while it arrives."""
+
+    def __init__(
+        self, cache: Cache, url: str, headers: Mapping[str, str], guard: Guard | None
+    ) -> None:
+        self.entry = Entry()
+        self.error: CudaupError | None = None
+        self._cache, self._url, self._headers, self._guard = cache, url, headers, guard
+        key = hashlib.sha256(url.encode()).hexdigest()
+        self._path, self._note = cache.folder / "parts" / key, cache.folder / "urls" / key
+        self._received, self._changed = 0, threading.Condition()
+        self._is_announced = False
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def announced(self) -> Entry:
+        """Wait until its size and headers are known."""
+        self._wait(lambda: self._is_announced)
+        return self.entry
+
+    def finished(self) -> Entry:
+        self._wait(lambda: bool(self.entry.sha256))
+        return self.entry
+
+    def read(self, start: int) -> Iterator[bytes]:
+        with self._changed:
+            file = self._path.open("rb")
+        with file:
+            file.seek(start)
+            while file.tell() != self.entry.size:
+                self._wait(lambda: self._received > file.tell())
+                yield file.read(min(CHUNK, self._received - file.tell()))
+
+    def _wait(self, condition: Callable[[], bool]) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.error or condition())
+        if self.error:
+            raise self.error
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._changed:
+            yield
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        try:
+            with _locked(self._path.with_suffix(".lock")):
+                self._fetch()
+        except (CudaupError, OSError) as error:
+            if isinstance(error, OSError):
+                error = CudaupError(f"Cannot write to {self._cache.folder}: {error.strerror}.")
+            with self._changing():
+                self.error = error
+
+    def _fetch(self) -> None:
+        known, failures = self._noted(), 0
+        is_cached = bool(known.sha256) and self._cache.has(known.sha256)
+        # Without a validator, nothing says that the rest belongs to the same file.
+        if known.sha256 or not known.validator:
+            self._path.unlink(missing_ok=True)
+        self._path.touch()
+        self.entry.headers = {} if known.sha256 else known.headers
+        while failures < TRIES:
+            before = self._path.stat().st_size
+            try:
+                with self._ask(known if is_cached else None) as response:
+                    if response.status_code == 304:
+                        return self._finish(known)
+                    self._receive(response)
+            except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+                cause = type(error).__name__  # Its message may repeat a password.
+                failures += self._path.stat().st_size <= before
+                continue
+            size = self._path.stat().st_size
+            return self._finish(Entry(sha256_of(self._path), size, self.entry.headers))
+        raise CudaupError(f"Could not read {shown(self._url)} ({cause}).")
+
+    def _ask(self, cached: Entry | None) -> requests.Response:
+        headers = {**self._headers, "Accept-Encoding": "identity"}
+        # One byte early, since a server refuses a range that starts at the end.
+        if (have := self._path.stat().st_size) > 1:
+            headers["Range"] = f"bytes={have - 1}-"
+            headers |= {"If-Range": self.entry.validator} if self.entry.validator else {}
+        elif cached and cached.validator:
+            name = "If-None-Match" if "ETag" in cached.headers else "If-Modified-Since"
+            headers[name] = cached.validator
+        response = self._cache.web.stream(self._url, headers, self._guard)
+        if response.status_code not in (200, 206, 304):
+            response.close()
+            status = response.status_code
+            raise Refused(status, f"Could not read {shown(self._url)} (HTTP {status}).")
+        return response
+
+    def _receive(self, response: requests.Response) -> None:
+        headers = {key: response.headers[key] for key in KEPT_HEADERS if key in response.headers}
+        if self._is_announced and Entry(headers=headers).validator != self.entry.validator:
+            raise CudaupError(f"{shown(self._url)} changed while it was being read. Run again.")
+        with self._path.open("r+b") as file:
+            start = file.seek(-1, os.SEEK_END) if response.status_code == 206 else 0
+            if not self._is_announced:
+                length = response.headers.get("Content-Length")
+                file.truncate(start)
+                with self._changing():
+                    self.entry = Entry("", start + int(length) if length else None, headers)
+                    self._is_announced = bool(length)
+                self._note.write_text(json.dumps(asdict(self.entry)))
+            while chunk := response.raw.read1(CHUNK, decode_content=False):
+                file.write(chunk)
+                file.flush()
+                with self._changing():
+                    self._received = max(self._received, file.tell())
+
+    def _finish(self, entry: Entry) -> None:
+        final = self._cache.path(entry.sha256)
+        self._note.write_text(json.dumps(asdict(entry)))
+        with self._changing():
+            if self._path.stat().st_size == entry.size:
+                self._path.replace(final)
+            self._path.unlink(missing_ok=True)
+            self._path, self._received = final, entry.size or 0
+            self.entry, self._is_announced = entry, True
+
+    def _noted(self) -> Entry:
+        with suppress(OSError, ValueError, TypeError):
+            return Entry(**json.loads(self._note.read_text()))
+        return Entry()
+
+
+def prune(days: int) -> int:
+    """Delete what no run has used for so long from the controller's cache. Returns the bytes."""
+    before, freed = time.time() - days * 86400, 0
+    for path in (each for name in ("files", "parts", "tools") for each in home().glob(f"{name}/*")):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            if max(status.st_atime, status.st_mtime) <= before and path.suffix != ".lock":
+                path.unlink()
+                freed += status.st_size
+    return freed
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Against another cudaup on this machine. A blocking call would stall every host."""
+    with path.open("w") as file:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.2)
+        yield
+
+
+def _md5(path: Path) -> str:
+    digest = hashlib.md5(usedforsecurity=False)
+    for chunk in read(path):
+        digest.update(chunk)
+    return digest.hexdigest()

@@ -1,0 +1,34 @@
+"""A prefix's cache, with real uv."""
+
+import os
+
+from standin import wheels
+
+from cudaup.model.task import Clean, Remove
+
+LIBRARY = "torch/lib/libtorch.so"
+
+
+def test_environments_share_libraries_and_no_change(prefix):
+    wheels.torch(prefix.index, "2.7.1", files={LIBRARY: "x" * (2 << 20)}, hashed=True)
+    for name in "ab":
+        prefix.apply("2.7.1", cuda_env=name)
+    a, b = prefix.site("a"), prefix.site("b")
+    assert (a / LIBRARY).samefile(b / LIBRARY) and not (a / LIBRARY).stat().st_mode & 0o222
+
+    with (a / "torch/__init__.py").open("a") as file:
+        file.write("\n__version__ = 'edited'\n")
+    prefix.apply("2.7.1", cuda_env="c")
+    assert [prefix.release(name) for name in "abc"] == ["edited", "2.7.1", "2.7.1"]
+
+    # Whoever forces a write to a shared file gets whole environments back from one more run.
+    (a / LIBRARY).chmod(0o644)
+    os.truncate(a / LIBRARY, 10)
+    prefix.apply("2.7.1", cuda_env="b")
+    assert {(prefix.site(name) / LIBRARY).stat().st_size for name in "abc"} == {2 << 20}
+
+    prefix.do(Clean())
+    prefix.apply("2.7.1", cuda_env="d")
+    assert (prefix.site("d") / LIBRARY).samefile(prefix.site("b") / LIBRARY)
+    prefix.do(Remove(environments=tuple("abcd")))
+    assert not list(prefix.path.glob(".cudaup/cache/**/libtorch.so"))
