@@ -22,7 +22,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-COMPUTE = "import torch; print(torch.ones(64, 64, device='cuda').mm(torch.ones(64, 64, device='cuda')).sum().item())"
+COMPUTE = "import torch; x = torch.ones(64, 64, device='cuda'); print((x @ x).sum().item())"
 
 
 def needed(*names):

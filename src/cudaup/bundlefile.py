@@ -1,5 +1,6 @@
 """Reading and writing a bundle's manifest. docs/offline.md gives the format."""
 
+import hashlib
 import json
 import os
 from dataclasses import asdict, dataclass
@@ -18,6 +19,8 @@ MAX_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class _Manifest:
+    lock: str
+    """The SHA-256 of the lock file."""
     mirror: str | None
     kernels: dict[str, tuple[str, ...]]
     files: tuple[BundledFile, ...]
@@ -39,14 +42,24 @@ def read(name: str) -> Bundle:
     except (ValueError, RecursionError):
         raise BadInput(f"{where} is cut off or damaged. Copy it again.") from None
     manifest = validate(_Manifest, require_format(loaded, FORMAT, where), where)
-    return Bundle(str(folder), lockfile.read(str(folder / LOCK)), **vars(manifest))
+    lock = lockfile.read(str(folder / LOCK))
+    if _digest((folder / LOCK).read_text("utf-8", "replace")) != manifest.lock:
+        raise BadInput(f"The bundle's {folder / LOCK} is damaged, or not its own. Copy it again.")
+    return Bundle(
+        str(folder), lock, manifest.mirror, manifest.kernels, manifest.files, manifest.cudaup
+    )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def write(bundle: Bundle) -> None:
     """The manifest goes last: until then the folder holds the previous bundle, or none."""
-    manifest = _Manifest(bundle.mirror, bundle.kernels, bundle.files, bundle.cudaup)
+    lock = lockfile.text(bundle.lock)
+    manifest = _Manifest(_digest(lock), bundle.mirror, bundle.kernels, bundle.files, bundle.cudaup)
     text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=1) + "\n"
-    for name, content in ((LOCK, lockfile.text(bundle.lock)), (MANIFEST, text)):
+    for name, content in ((LOCK, lock), (MANIFEST, text)):
         draft = Path(bundle.folder, "parts", name)
         draft.write_text(content, "utf-8")
         draft.replace(Path(bundle.folder, name))

@@ -253,9 +253,12 @@ def parse(data: Mapping[str, object], catalog: Catalog, *, strict: bool = False)
     return override(Request(), {key: data[key] for key in KEYS if key in data}, catalog)
 
 
-def for_host(data: Mapping[str, object], catalog: Catalog) -> Request:
-    """Parse all of one host's data, in which settings that need each other must both be."""
-    request = parse(data, catalog)
+def for_host(data: Mapping[str, object], catalog: Catalog, *, installs: bool = True) -> Request:
+    """Parse all of one host's data, in which settings that need each other must both be.
+
+    Only a task that `installs` needs the bundle, whose disk may since have been taken away.
+    """
+    request = parse(data if installs else {**data, "cuda_bundle": None}, catalog)
     if request.drain == SLURM and request.resume not in (None, SLURM):
         raise BadInput("cuda_drain=slurm also resumes the node. Leave cuda_resume out.")
     if request.drain not in (None, SLURM) and request.resume in (None, SLURM):

@@ -6,7 +6,7 @@ import subprocess
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 import pytest
@@ -107,6 +107,30 @@ def test_it_serves_only_its_own_host_and_that_hosts_sources(mirror, tmp_path):
 
     assert curl(ours, url)[0] == 200
     assert curl(relay_for(cache, mirror.url, trusted=False), url)[0] == 403
+
+
+def test_one_hosts_login_fetches_nothing_for_another_and_a_listing_leads_on(tmp_path):
+    class Index(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers = 200, {"Cache-Control": "max-age=600", "Content-Length": "0"}
+            if "Authorization" not in self.headers:
+                status, headers["WWW-Authenticate"] = 401, 'Basic realm="index"'
+            elif self.path == "/old/":
+                status, headers["Location"] = 302, "/new/"
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Index)
+    Thread(target=server.serve_forever, daemon=True).start()
+    url, cache = f"http://127.0.0.1:{server.server_port}", Cache(tmp_path)
+    first, second = relay_for(cache, url), relay_for(cache, url)
+    status, headers = curl(first, f"{url}/new/", "-i", "--anyauth", "-u", "a:b")
+    assert status == 200 and b"Cache-Control: no-cache" in headers
+    assert curl(second, f"{url}/new/")[0] == 401
+    assert f"Location: {url}/new/".encode() in curl(first, f"{url}/old/", "-i", "-u", "a:b")[1]
+    server.shutdown()
 
 
 def test_https_is_answered_under_the_runs_own_certificate(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Mapping
 from functools import cache, partial
 from html import escape
@@ -18,6 +19,7 @@ from cudaup.model.bundle import Bundle, BundledFile
 _PACKAGE = re.compile(r"\.(deb|rpm|whl|conda|run|pub|tar\.\w+)$")
 # Every mirror of a distro has the same tree below these.
 _IN_MIRROR = re.compile(r"/(dists|pool)/.*")
+_one_at_a_time = threading.Lock()
 _AGAIN = "Copy it again, or run `cudaup bundle` again. Nothing was changed."
 
 
@@ -25,13 +27,19 @@ def path_of(bundle: Bundle, file: BundledFile) -> Path:
     return Path(bundle.folder, "files", file.sha256)
 
 
-@cache
 def damage(bundle: Bundle) -> str | None:
-    """Say which file does not have its hash, if one does not."""
+    """Say which file does not have its hash, if one does not. Each is read once for all hosts."""
+    with _one_at_a_time:
+        return _damage(bundle)
+
+
+@cache
+def _damage(bundle: Bundle) -> str | None:
     for file in {each.sha256: each for each in bundle.files}.values():
         where = f"The bundle's file {file.name} (files/{file.sha256})"
         try:
-            if sha256_of(path_of(bundle, file)) != file.sha256:
+            path = path_of(bundle, file)
+            if (path.stat().st_size, sha256_of(path)) != (file.size, file.sha256):
                 return f"{where} is damaged or cut off. {_AGAIN}"
         except OSError as error:
             return f"{where} cannot be read: {error.strerror}. {_AGAIN}"
@@ -53,6 +61,13 @@ class Bundled:
         self.problems: list[str] = []
         self._bundle = bundle
         self._files = {key: file for file in bundle.files for key in _keys(file)}
+        # Another maker's repository may have the same paths, so only one that gave packages counts.
+        mirrors = tuple(
+            {f.url.partition("/pool/")[0] + "/" for f in bundle.files if "/pool/" in f.url}
+        )
+        for file in bundle.files:
+            if file.url.startswith(mirrors) and (path := _IN_MIRROR.search(unquote(file.url))):
+                self._files[path[0]] = file
 
     def answer(self, url: str, headers: Mapping[str, str]) -> Answer:
         path = unquote(urlsplit(url).path)
@@ -79,7 +94,7 @@ class Bundled:
     def _repodata(self, subdir: str) -> str:
         """conda's index of the packages that are here."""
         records = {f.name: json.loads(f.conda) for f in self._bundle.files if f.conda}
-        here = {name: record for name, record in records.items() if record["subdir"] == subdir}
+        here = {name: record for name, record in records.items() if record.get("subdir") == subdir}
         new = {name: record for name, record in here.items() if name.endswith(".conda")}
         old = {name: record for name, record in here.items() if name not in new}
         return json.dumps({"info": {"subdir": subdir}, "packages": old, "packages.conda": new})
@@ -87,9 +102,8 @@ class Bundled:
 
 def _keys(file: BundledFile) -> list[str]:
     """A wheel's or conda package's name says what it is, whichever index is asked for it."""
-    in_mirror = _IN_MIRROR.search(unquote(file.url))
     named = [file.name] if file.project or file.conda else []
-    return [*filter(None, [file.url, in_mirror and in_mirror[0]]), *named]
+    return [*filter(None, [file.url]), *named]
 
 
 def _as_zstd(content: bytes) -> bytes:

@@ -14,14 +14,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 import requests
 import urllib3
 
-from cudaup.catalog.remote import Web, shown
+from cudaup.catalog.remote import Web, shown, without_login
 from cudaup.errors import CudaupError
 
 CHUNK = 3 << 16
@@ -31,16 +31,16 @@ TRIES = 3
 KEPT_HEADERS = ("Content-Type", "ETag", "Last-Modified", "Cache-Control")
 UNUSED_DAYS = 30
 
-Guard = Callable[[str], None]
-"""Raises for a URL that may not be fetched."""
+Guard = Callable[[str], bool]
+"""Raises for a URL that may not be fetched, and says if this machine's logins may be used."""
 
 
 class Refused(CudaupError):
     """An answer other than the file."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.headers = status, headers or {}
 
 
 @dataclass
@@ -48,6 +48,7 @@ class Entry:
     sha256: str = ""
     size: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    moved_to: str | None = None
 
     @property
     def validator(self) -> str | None:
@@ -107,22 +108,26 @@ class Cache:
     def start(
         self, url: str, headers: Mapping[str, str] | None = None, guard: Guard | None = None
     ) -> "Download":
-        """Begin a download, or join the one that is under way."""
+        """Begin a download, or join the one that is under way for the same login."""
+        headers = headers or {}
+        logins = (headers.get("Authorization"), guard(url) if guard else True)
+        key = hashlib.sha256(repr((url, logins)).encode()).hexdigest()
         with self._lock:
-            download = self._downloads.get(url)
+            download = self._downloads.get(key)
             if not download or download.error:
-                download = self._downloads[url] = Download(self, url, headers or {}, guard)
+                download = self._downloads[key] = Download(self, key, url, headers, guard)
         return download
 
     def fetch(self, url: str, digest: str | None = None) -> Path:
         """The whole file. `digest` is its SHA-256, or its MD5 where the vendor gives no other."""
         if digest and len(digest) == 64 and self.has(digest):
             return self.path(digest)
-        path = self.path(self.start(url).finished().sha256)
+        download = self.start(url)
+        path = self.path(download.finished().sha256)
         if digest and digest != (path.name if len(digest) == 64 else _md5(path)):
             path.unlink()
-            del self._downloads[url]
-            raise CudaupError(f"{shown(url)} does not have the expected hash, so it was not used.")
+            download.error = CudaupError(f"{shown(url)} does not have the expected hash.")
+            raise download.error
         return path
 
     def add(self, file: Path) -> Path:
@@ -137,12 +142,11 @@ class Download:
     """One URL on its way into the cache. It can be read while it arrives."""
 
     def __init__(
-        self, cache: Cache, url: str, headers: Mapping[str, str], guard: Guard | None
+        self, cache: Cache, key: str, url: str, headers: Mapping[str, str], guard: Guard | None
     ) -> None:
         self.entry = Entry()
         self.error: CudaupError | None = None
         self._cache, self._url, self._headers, self._guard = cache, url, headers, guard
-        key = hashlib.sha256(url.encode()).hexdigest()
         self._path, self._note = cache.folder / "parts" / key, cache.folder / "urls" / key
         self._received, self._changed = 0, threading.Condition()
         self._is_announced = False
@@ -182,11 +186,13 @@ class Download:
         try:
             with _locked(self._path.with_suffix(".lock")):
                 self._fetch()
-        except (CudaupError, OSError) as error:
-            if isinstance(error, OSError):
-                error = CudaupError(f"Cannot write to {self._cache.folder}: {error.strerror}.")
+        except Exception as error:  # Whatever it is, those who wait must hear of it.
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            other = CudaupError(
+                f"Could not keep {shown(self._url)} in {self._cache.folder}: {cause}."
+            )
             with self._changing():
-                self.error = error
+                self.error = error if isinstance(error, CudaupError) else other
 
     def _fetch(self) -> None:
         known, failures = self._noted(), 0
@@ -208,7 +214,7 @@ class Download:
                 failures += self._path.stat().st_size <= before
                 continue
             size = self._path.stat().st_size
-            return self._finish(Entry(sha256_of(self._path), size, self.entry.headers))
+            return self._finish(replace(self.entry, sha256=sha256_of(self._path), size=size))
         raise CudaupError(f"Could not read {shown(self._url)} ({cause}).")
 
     def _ask(self, cached: Entry | None) -> requests.Response:
@@ -224,7 +230,10 @@ class Download:
         if response.status_code not in (200, 206, 304):
             response.close()
             status = response.status_code
-            raise Refused(status, f"Could not read {shown(self._url)} (HTTP {status}).")
+            challenge = {
+                k: v for k, v in response.headers.items() if k.lower() == "www-authenticate"
+            }
+            raise Refused(status, f"Could not read {shown(self._url)} (HTTP {status}).", challenge)
         return response
 
     def _receive(self, response: requests.Response) -> None:
@@ -237,7 +246,9 @@ class Download:
                 length = response.headers.get("Content-Length")
                 file.truncate(start)
                 with self._changing():
-                    self.entry = Entry("", start + int(length) if length else None, headers)
+                    size = start + int(length) if length else None
+                    moved_to = without_login(response.url) if response.url != self._url else None
+                    self.entry = Entry("", size, headers, moved_to)
                     self._is_announced = bool(length)
                 self._note.write_text(json.dumps(asdict(self.entry)))
             while chunk := response.raw.read1(CHUNK, decode_content=False):

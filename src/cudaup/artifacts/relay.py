@@ -12,10 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Protocol
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from cudaup.artifacts import certificates
 from cudaup.artifacts.cache import Refused
+from cudaup.catalog.remote import without_login
 from cudaup.errors import CudaupError
 
 _PASSED_ON = ("Accept", "Authorization", "User-Agent")
@@ -81,10 +82,16 @@ class _Handler(BaseHTTPRequestHandler):
         if not (self._origin or self._is_admitted()):
             return
         headers = {name: self.headers[name] for name in _PASSED_ON if name in self.headers}
+        url = self._origin + self.path
+        if login := re.match(r"\w+://([^/]*)@", url):  # As wget sends it.
+            headers["Authorization"] = (
+                f"Basic {base64.b64encode(unquote_to_bytes(login[1])).decode()}"
+            )
         try:
-            answer = self.server.source.answer(self._origin + self.path, headers)
+            answer = self.server.source.answer(without_login(url), headers)
         except CudaupError as error:
-            self._send(error.status if isinstance(error, Refused) else 502, {})
+            refusal = error if isinstance(error, Refused) else Refused(502, "")
+            self._send(refusal.status, refusal.headers)
         else:
             self._send_part_of(answer)
 

@@ -13,6 +13,8 @@ from cudaup.errors import CudaupError
 
 # A project's page on an index, a page of links, and a list of a distro's mirrors.
 _LISTING = re.compile(r"/$|\.html$|mirrorlist|metalink|mirror\.list$")
+# Those of AWS and Alibaba that are not link-local.
+_METADATA = ("fd00:ec2::254", "100.100.100.200")
 _SERVER = re.compile(r"https?://(?:[^/@\s\"']*@)?([\w.-]+(?::[0-9]+)?)", re.ASCII)
 
 
@@ -41,7 +43,6 @@ class Upstream:
             server = _server(url)
             if server not in self._allowed:
                 raise Refused(403, f"The relay refused {server}, which is no source of this host.")
-            self._guard(url)  # Another host may have begun this download.
             download = self._cache.start(url, headers, self._guard)
             entry = download.announced()
         except CudaupError as error:
@@ -49,28 +50,34 @@ class Upstream:
             if not (isinstance(error, Refused) and error.status in (401, 404)):
                 self.problems.append(f"On the controller: {error}")
             raise
-        if _LISTING.search(url):
-            for chunk in self._lines(download):
-                self._allowed |= servers_in(chunk)
         self.served[url] = download
-        return Answer(entry.size or 0, entry.headers, download.read)
+        if not _LISTING.search(url):
+            return Answer(entry.size or 0, entry.headers, download.read)
+        if entry.moved_to and urlsplit(entry.moved_to).path != urlsplit(url).path:
+            self._allowed.add(_server(entry.moved_to))  # Its links may be relative to there.
+            raise Refused(302, "", {"Location": entry.moved_to})
+        for chunk in self._lines(download):
+            self._allowed |= servers_in(chunk)
+        # A host that kept it would skip this in its next run, whose relay then knew of no links.
+        return Answer(entry.size or 0, entry.headers | {"Cache-Control": "no-cache"}, download.read)
 
     def _lines(self, download: Download) -> Iterable[str]:
         with self._cache.path(download.finished().sha256).open(errors="replace") as file:
             yield from iter(lambda: file.readline(1 << 24), "")
 
-    def _guard(self, url: str) -> None:
-        """A host must not reach the controller's own services, or its cloud's metadata."""
+    def _guard(self, url: str) -> bool:
+        """Keep a host from the controller's loopback and its cloud's metadata, and its logins."""
         addresses = []
         with suppress(OSError, UnicodeError):  # Behind a proxy, names need not resolve.
             found = socket.getaddrinfo(urlsplit(url).hostname, None)
             addresses = [ip_address(each[4][0]) for each in found]
         addresses = [getattr(each, "ipv4_mapped", None) or each for each in addresses]
         is_own = any(each.is_loopback or each.is_unspecified for each in addresses)
-        if any(each.is_link_local for each in addresses) or (
+        if any(each.is_link_local or str(each) in _METADATA for each in addresses) or (
             is_own and _server(url) not in self._trusted
         ):
             raise Refused(403, f"The relay refused {_server(url)}, which is on the controller.")
+        return _server(url) in self._trusted
 
 
 def _server(url: str) -> str:

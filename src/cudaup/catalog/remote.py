@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -24,6 +25,7 @@ from requests.adapters import HTTPAdapter, Retry
 from cudaup.errors import CudaupError
 
 _TIMEOUT_S = (10, 60)
+_REDIRECTS = 20
 _USUAL_INDEX = r"default:\s+<?(https://[^\s)>]+)"
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 
@@ -49,6 +51,7 @@ class Web:
         self._session = requests.Session()
         # A company's CA is in the system's store, which requests would pass over.
         self._session.verify = ssl.get_default_verify_paths().cafile or True
+        self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(max_retries=retry))
 
@@ -74,18 +77,31 @@ class Web:
         return response
 
     def stream(
-        self, url: str, headers: Mapping[str, str], guard: Callable[[str], None] | None = None
+        self, url: str, headers: Mapping[str, str], guard: Callable[[str], bool] | None = None
     ) -> requests.Response:
-        """The answer, before its content is read. `guard` sees each URL before it is asked."""
+        """The answer, before its content is read.
 
-        def guard_redirect(response: requests.Response, **_: object) -> None:
-            if guard and response.is_redirect:
-                guard(urljoin(response.url, response.headers["Location"]))
-
-        if guard:
-            guard(url)
-        hooks = {"response": guard_redirect}
-        return self._session.get(url, headers=headers, timeout=_TIMEOUT_S, stream=True, hooks=hooks)
+        `guard` sees each URL before it is asked, and says if this machine's logins may be used.
+        """
+        headers, server = dict(headers), _server(url)
+        for _ in range(_REDIRECTS):
+            may_log_in = guard(url) if guard else True
+            if _server(url) != server:
+                headers.pop("Authorization", None)
+            auth = _index_login(url) if may_log_in and "Authorization" not in headers else _as_it_is
+            response = self._session.get(
+                url,
+                headers=headers,
+                auth=auth,
+                timeout=_TIMEOUT_S,
+                stream=True,
+                allow_redirects=False,
+            )
+            if not response.is_redirect:
+                return response
+            response.close()
+            url = urljoin(url, response.headers["Location"])
+        raise requests.TooManyRedirects
 
     def wheels(self, index: str, project: str) -> Iterator[Wheel]:
         """List the wheels of a project's final releases, leaving out yanked ones."""
@@ -129,6 +145,22 @@ class _Remote(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+
+def _server(url: str) -> tuple[str, str]:
+    return urlsplit(without_login(url))[:2]
+
+
+def _index_login(url: str) -> tuple[str, str] | None:
+    """uv leaves an index's login out of the URLs of its files."""
+    indexes = (os.environ.get(name, "") for name in _INDEX_VARIABLES)
+    own = (each for each in indexes if "@" in each and _server(each) == _server(url))
+    return next(map(requests.utils.get_auth_from_url, own), None)
+
+
+def _as_it_is(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """Stands in for a login, so that requests takes none from .netrc."""
+    return request
 
 
 def without_login(url: str) -> str:

@@ -8,7 +8,7 @@ from cudaup import catalog, settings
 from cudaup.deploy.inventory import load_inventory
 from cudaup.errors import BadInput, CudaupError
 from cudaup.model.generation import Run
-from cudaup.model.task import Rollback, Task
+from cudaup.model.task import Apply, Rollback, Task
 from cudaup.runner import Job, Listener, Rollout, Session, converge, rollback_of
 
 PARALLEL = 64
@@ -28,7 +28,7 @@ def prepare(
     settings.parse(data, known, strict=True)
     for connection in load_inventory(inventory, data, limit):
         try:
-            request = settings.for_host(connection.data, known)
+            request = settings.for_host(connection.data, known, installs=task == Apply())
         except BadInput as error:
             raise BadInput(f"{connection.name}: {error}") from None
         session = Session(connection, request, known, run, listener)

@@ -65,7 +65,8 @@ def _add(name: str, task: Task, arguments: Mapping[str, Any]) -> OperationMeta:
     data = {**context.host.data.dict(), **given}
     with _bad_input_stops_the_run():
         settings.check_keys(given, strict=True)
-        request, shown = settings.for_host(data, catalog.load()), settings.as_given(data)
+        request = settings.for_host(data, catalog.load(), installs=task == Apply())
+        shown = settings.as_given(data)
     shared = SharedRun.of(context.host.state)
     job: Job | None = None
 

@@ -53,6 +53,7 @@ class Bundler:
         self._cache = Cache(folder)
         self._locked: dict[tuple[str, Request], Entry] = {}
         self._recorded: set[object] = set()
+        self._replaced = False
 
     def add(self, request: Request, host: Host, session: Session | None) -> None:
         """`session` reaches the host, unless it is a described one."""
@@ -69,6 +70,13 @@ class Bundler:
         fresh = replace(host.once_idle, generations=(), pending=None, builds={}, disks={})
         fresh = replace(fresh, programs=frozenset(), writable=True)
         plan = planner.install(request, fresh, self._catalog)
+        if actions.Tool("git") in _of_type(actions.Tool, plan.steps):
+            reason = Reason(
+                "not-bundleable",
+                "A bundle cannot hold a git repository. Clone it into the project, and name that "
+                "folder in its place.",
+            )
+            raise Conflict(reason)
         self._add_packages(kind, plan, session)
         if is_new:
             self._add_downloads(plan, host.machine)
@@ -76,6 +84,9 @@ class Bundler:
             self._entries = [entry, *others]
 
     def write(self) -> Bundle:
+        redone = {kind for kind, _ in self._locked}
+        if self._replaced and (stale := sorted(self._kernels.keys() - redone)):
+            self._say(f"A package index has changed. Bundle again for {', '.join(stale)} too.")
         own = tuple(self._wheel(*each) for each in itself.wheels(self._folder / "parts"))
         (self._folder / "cudaup").write_text(source("py/launcher.py"))
         (self._folder / "cudaup").chmod(0o755)
@@ -191,6 +202,7 @@ class Bundler:
 
     def _keep(self, path: Path, name: str, **fields: str) -> None:
         file = BundledFile(name, path.name, path.stat().st_size, **fields)
+        self._replaced |= bool(file.url) and self._files.get(file.url, file) != file
         self._files[_key(file)] = file
 
 

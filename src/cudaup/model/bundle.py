@@ -1,10 +1,15 @@
 """What a bundle holds. See docs/offline.md."""
 
+import json
 from dataclasses import dataclass
 from typing import Annotated
 
 from cudaup.model.lock import Lock
-from cudaup.schema import matching
+from cudaup.schema import Check, matching
+
+
+def _is_object(text: str) -> bool:
+    return not text or isinstance(json.loads(text), dict)
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,7 @@ class BundledFile:
     """Where a host asks for it."""
     project: str = ""
     """For a wheel or source archive, the project whose page on an index lists it."""
-    conda: str = ""
+    conda: Annotated[str, Check(_is_object, "a JSON object")] = ""
     """For a conda package, its entry in the channel's index, as JSON."""
 
 

@@ -68,7 +68,10 @@ def script(
     }
     libraries = [source(f"sh/{name}.sh") for name in (*_COMMON, *_MANAGERS[plan.manager])]
     changes = [*_migration(host), *_changes(plan, steps, host, pending)]
-    body = [*_preflight(plan, steps), *(["event finished; give_up"] if only_preflight else changes)]
+    body = [*_preflight(plan, steps), *changes]
+    if only_preflight:  # It must fetch again what an earlier run has left.
+        forget = 'rm -rf "$work/lists" "$work/debs" "$work/rpms" "$work"/downloads/*'
+        body = [forget, *_preflight(plan, steps), "event finished; give_up"]
     helpers = sorted(set(re.findall(r"\brun_python ([a-z_]+)", "\n".join(libraries))))
     lines = [
         " ".join(f"{name}={sh(value)}" for name, value in variables.items()),

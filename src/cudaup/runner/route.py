@@ -13,8 +13,12 @@ from cudaup.model.host import Host
 from cudaup.plan import Step
 from cudaup.plan.actions import sh
 
-# Julia's own package manager asks this one, which no step names.
-_JULIA = "https://pkg.julialang.org"
+# No step names these: EPEL's list of mirrors, CentOS 7's vault, and Julia's packages.
+_IMPLIED = (
+    "https://mirrors.fedoraproject.org",
+    "https://vault.centos.org",
+    "https://pkg.julialang.org",
+)
 
 
 class Route:
@@ -39,7 +43,7 @@ class Route:
             raise CudaupError(problem)
         if not self._bundle:
             actions = (action for step in steps for action in (*step.preflight, *step.actions))
-            named = [*(action.shell for action in actions), conda_forge(), _JULIA]
+            named = [*(action.shell for action in actions), conda_forge(), *_IMPLIED]
             self._allow([*named, *default_indexes()], trusted=True)
 
     def variables(self, port: int) -> str:

@@ -1,7 +1,8 @@
 # shellcheck shell=sh disable=SC2154
 # The prefix's cache: the tools, and the unpacked wheels and conda packages that builds share.
 # Only large binaries are shared, as read-only hard links. Each build has its own copy of the rest,
-# so that an edit in one environment shows in no other.
+# so that an edit in one environment shows in no other. Where a group manages the prefix, each
+# member has a part of their own, since nobody may link to another user's read-only file.
 
 # receive_tool LABEL FILE SHA256: the login uploaded it, so it is checked once it is out of reach.
 receive_tool() {
@@ -22,7 +23,7 @@ bootstrap_tool() {
 
 # The folder of each unpacked package.
 cache_entries() {
-    find "$cache"/uv/archive-* -mindepth 1 -maxdepth 1 2>/dev/null || true
+    find "$cache"/uv/*/archive-* -mindepth 1 -maxdepth 1 2>/dev/null || true
     find "$cache/conda" -mindepth 1 -type d -exec test -e {}/info/index.json \; -print -prune 2>/dev/null || true
 }
 
@@ -69,7 +70,7 @@ check_cache() {
         discard "$cache/uv" "$cache/conda" "$cache/shared"
     fi
     # uv would follow its notes of a wheel to a folder that has been pruned.
-    find "$cache"/uv/wheels-* -xtype l 2>/dev/null | while read -r link; do rm -f "$link".* "$link"; done
+    find "$cache"/uv/*/wheels-* -xtype l 2>/dev/null | while read -r link; do rm -f "$link".* "$link"; done
 }
 
 # What no build shares, and the indexes.
@@ -81,8 +82,8 @@ unused_cache() {
       done
     } | awk '$1 == "used" { used[$2]; next } { shared[$3] += $2 in used }
         END { for (entry in shared) if (!shared[entry]) print entry }'
-    find "$cache"/uv/builds-* "$cache"/uv/git-* "$cache"/uv/sdists-* "$cache"/uv/simple-* \
-        "$cache/conda/cache" -maxdepth 0 2>/dev/null || true
+    for kind in builds git sdists simple; do find "$cache"/uv/*/$kind-* -maxdepth 0 2>/dev/null || true; done
+    find "$cache"/conda/*/cache -maxdepth 0 2>/dev/null || true
 }
 
 prune_cache() {
@@ -90,6 +91,6 @@ prune_cache() {
     rm -f "$cache/shared"
     # shellcheck disable=SC2046 # A prefix has no spaces.
     discard $(unused_cache)
-    find "$cache"/uv/files-* -type f -links 1 -delete 2>/dev/null || true
+    find "$cache"/uv/*/files-* -type f -links 1 -delete 2>/dev/null || true
     note_shared
 }

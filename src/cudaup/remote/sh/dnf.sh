@@ -9,7 +9,7 @@ use_packages() { copy_repos_for_preflight; }
 dnf() {
     unless_stalled dnf --assumeyes --setopt=cachedir="$work/rpms" --setopt=keepcache=1 \
         --setopt=install_weak_deps=False --setopt='*.skip_if_unavailable=1' \
-        ${relay:+--setopt=proxy= --setopt='*.proxy=' --setopt="*.sslcacert=$relay_pem"} \
+        ${relay:+--setopt=proxy= --setopt='*.proxy=' --setopt='*.countme=0' --setopt="*.sslcacert=$relay_pem"} \
         ${past_excludes:+--setopt=disable_excludes=main} \
         ${in_preflight:+--setopt='*.gpgcheck=0' --setopt=reposdir="$(at $repos)"} "$@"
 }

@@ -20,8 +20,10 @@ use_relay() {
 
 # The servers that this host's own settings name, without any login.
 own_sources() {
-    { cat /etc/apt/sources.list /etc/apt/sources.list.d/* /etc/apt/mirrors/* /etc/yum.repos.d/*.repo \
-        /etc/zypp/repos.d/*.repo /etc/uv/uv.toml ~/.config/uv/uv.toml ~/.condarc
+    variables=$(grep -rs '^[A-Za-z0-9._-]*$' /etc/dnf/vars | sed -E 's|.*/([a-z_]+):(.*)|s/[$]\1/\2/g|')
+    { cat /etc/apt/sources.list /etc/apt/sources.list.d/* /etc/apt/mirrors/* /etc/zypp/repos.d/*.repo \
+        /etc/uv/uv.toml ~/.config/uv/uv.toml ~/.condarc
+      sed "$variables" /etc/yum.repos.d/*.repo
       { cat /etc/environment; env; } | grep -E '^(export )?(UV_|CONDA_CHANNEL)'
     } | sed 's/^ *#.*//; s|://[^/@ ]*@|://|g' | grep -oE 'https?://[A-Za-z0-9.:_-]+' | sort -u
 }

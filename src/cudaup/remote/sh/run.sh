@@ -103,6 +103,8 @@ take_lock() {
     [ -e "$cache" ] || new_cache=yes
     use_host_network_settings
     use_relay "$work/notes"
+    # The relay learns of a distro's mirrors only when it is asked for their list.
+    [ -z "${relay:-}" ] || rm -rf "$work"/rpms/*/repodata "$work"/rpms/*/metalink.xml "$work"/rpms/*/mirrorlist
 }
 
 # A failed preflight takes away what it brought, and nothing that was there.

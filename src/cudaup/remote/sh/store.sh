@@ -61,7 +61,9 @@ conda_forge() (
         [ ! -e "$HOME/$file" ] || ln -sf "$HOME/$file" "$work/home/"
     done
     export HOME="$work/home" XDG_CACHE_HOME="$work/cache"
-    export CONDA_PKGS_DIRS="${CONDA_PKGS_DIRS:-$cache/conda}"
+    # Nothing is shared with a cache that is not cudaup's to guard.
+    [ -z "${CONDA_PKGS_DIRS:-}" ] || export MAMBA_ALWAYS_COPY=true
+    export CONDA_PKGS_DIRS="${CONDA_PKGS_DIRS:-$cache/conda/$(id -u)}"
     export MAMBA_SSL_VERIFY="${MAMBA_SSL_VERIFY:-$SSL_CERT_FILE}"
     [ -z "${CONDA_CHANNEL_ALIAS:-}" ] || export MAMBA_CHANNEL_ALIAS="$CONDA_CHANNEL_ALIAS"
     check_cache
@@ -71,8 +73,9 @@ conda_forge() (
 
 use_uv() {
     check_cache
-    export UV_CACHE_DIR="${UV_CACHE_DIR:-$cache/uv}" UV_PYTHON_DOWNLOADS=never
-    export UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}" UV_LINK_MODE=hardlink
+    export UV_CACHE_DIR="${UV_CACHE_DIR:-$cache/uv/$(id -u)}" UV_PYTHON_DOWNLOADS=never
+    export UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}" UV_LINK_MODE=copy
+    [ "${UV_CACHE_DIR%/*}" != "$cache/uv" ] || UV_LINK_MODE=hardlink
 }
 
 use_git() { has git || bootstrap_tool git; }

@@ -17,6 +17,7 @@ use_packages() {
 yum() {
     unless_stalled yum --assumeyes --setopt=cachedir="$work/rpms" --setopt=keepcache=1 \
         --setopt=skip_missing_names_on_install=0 --setopt='*.skip_if_unavailable=1' \
+        ${relay:+--setopt="*.sslcacert=$relay_pem"} \
         --setopt=reposdir="$(at $repos),$work/vault" ${dead:+--disablerepo="${dead%,}"} "$@"
 }
 
