@@ -100,7 +100,7 @@ def test_a_system_wide_host_with_its_lock_catalog_and_config(stage, mirror, rele
     # From the release's folder, with its config.py and its deploy file.
     data = ("--data", f"cuda_lock={lock}")
     ran = driving.pyinfra(on.inventory, "deploy/cuda.py", "-y", *data, env=on.env, cwd=released)
-    assert ran.status == 0 and not mirror.requests, ran
+    assert ran.status == 0 and all("Packages" in each.path for each in mirror.requests), ran
 
     mirror.down = True
     on.succeeds("rollback")

@@ -65,7 +65,8 @@ class Inherited:
             pin = f"Package: *nvidia* cuda-drivers*\nPin: version {version}-*\nPin-Priority: 1001\n"
             self.host.put("/etc/apt/preferences.d/0", pin)
             dkms = f"nvidia-dkms-{branch}" + ("-open" if module == "open" else "")
-            names = f"{dkms} nvidia-utils-{branch} nvidia-persistenced {' '.join(more)}"
+            daemon = "nvidia-persistenced" if branch >= 580 else f"nvidia-compute-utils-{branch}"
+            names = f"{dkms} nvidia-utils-{branch} {daemon} {' '.join(more)}"
             self.sh(f"{APT} --allow-downgrades install {names}; rm /etc/apt/preferences.d/0")
             return
         stream, kmod = ("open", "open") if module == "open" else ("dkms", "latest")

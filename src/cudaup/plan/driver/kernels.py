@@ -22,6 +22,8 @@ class KernelNeeds:
     specs: tuple[Spec, ...] = ()
     announcement: str = ""
     """The end of the step's name, where a kernel may come."""
+    first: tuple[Action, ...] = ()
+    """What comes before an interrupted transaction is finished."""
 
 
 def for_dkms(context: PlanContext, manager: Manager, kernels: Sequence[Kernel]) -> KernelNeeds:

@@ -16,6 +16,11 @@ from cudaup.plan.steps import LockRequest, Step
 # Debian 12's compute-only set with headers and DKMS, on a minimal host.
 DOWNLOAD_MB = 150
 REQUIRE_NO_JOBS = call("require_no_jobs")
+FIX_DEPENDENCIES = call(
+    "without_starting_services",
+    "fix_dependencies",
+    does="apt-get install --fix-broken  # if needed",
+)
 IMEX_CHANNEL = File(
     "/etc/modprobe.d/cudaup-imex.conf", f"{HEADER}options nvidia NVreg_CreateImexChannel0=1\n"
 )
@@ -105,7 +110,8 @@ def hold_exactly(context: PlanContext) -> list[Step]:
 def finish_transaction(context: PlanContext) -> Step:
     """Only dpkg leaves packages half installed."""
     needs = _with_interrupted_kernel(context.host, kernels.KernelNeeds())
-    actions = (USE_PACKAGES, REFRESH, *needs.before, manager_for(context).install("--fix-broken"))
+    configure = manager_for(context).install("--fix-broken")
+    actions = (USE_PACKAGES, REFRESH, *needs.first, FIX_DEPENDENCIES, configure)
     name = f"Finish the interrupted package transaction{needs.announcement}"
     return Step("transaction", name, actions, preflight=actions, in_prefix=False)
 
@@ -165,15 +171,9 @@ def _find(context: PlanContext, manager: Manager, names: _Names) -> list[Action]
         of_branch = sh("newest", choice.branch, *names.same)
         newest = f"{sh('if_offered', release, *names.same)} || {of_branch}"
     from_nvidia = manager.from_nvidia if choice.source == "nvidia" else []
-    previous = host.machine.driver
     return [
-        *(
-            [call("begin_repair")]
-            if previous and (previous.damaged or not previous.complete)
-            else []
-        ),
         USE_PACKAGES,
-        *([REQUIRE_NO_JOBS] if previous else []),
+        *([REQUIRE_NO_JOBS] if host.machine.driver else []),
         call("begin_driver_change", key(host)),
         # Ubuntu does not package nvlsm.
         *(from_nvidia or (manager.add(manager.nvidia) if host.nvlink5 else [])),
@@ -227,16 +227,21 @@ def _swap(
     if choice.source == "distro" and manager.row.names == "ubuntu":
         after.insert(0, call("require_branch", choice.branch))
     swap = replace(manager.install(*specs), wrapper="without_starting_services")
-    return [*before, *manager.hold_driver(), *needs.before, swap, *after]
+    is_broken = (previous and (previous.damaged or not previous.complete)) or _unconfigured(host)
+    fix = [FIX_DEPENDENCIES] if is_broken and manager.format == "deb" else []
+    return [*before, *manager.hold_driver(), *needs.first, *fix, *needs.before, swap, *after]
+
+
+def _unconfigured(host: Host) -> list[str]:
+    return [name for name, package in host.packages.items() if not package.configured]
 
 
 def _with_interrupted_kernel(host: Host, needs: kernels.KernelNeeds) -> kernels.KernelNeeds:
     """Any transaction finishes an interrupted one, which may have been a kernel's."""
-    broken = (name for name, package in host.packages.items() if not package.configured)
-    if not any(re.match("linux-(?!modules-nvidia)", name) for name in broken):
+    if not any(re.match("linux-(?!modules-nvidia)", name) for name in _unconfigured(host)):
         return needs
     announcement = needs.announcement or ", and the kernel that was being installed"
-    return kernels.KernelNeeds((kernels.ALLOW_KERNEL, *needs.before), needs.specs, announcement)
+    return replace(needs, first=(kernels.ALLOW_KERNEL,), announcement=announcement)
 
 
 def _own_names(context: PlanContext, manager: Manager) -> _Names:

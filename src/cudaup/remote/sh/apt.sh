@@ -17,7 +17,7 @@ Dir::Cache::Archives "$work/debs";
 Dir::Cache::pkgcache "pkgcache.bin";
 Acquire::Retries "3";
 Acquire::Languages "none";
-APT::Get::Fix-Broken "$({ [ -e "$work/notes/repairing" ] || dpkg --audit | grep -q .; } && echo true || echo false)";
+APT::Get::Fix-Broken "$(dpkg --audit | grep -q . && echo true || echo false)";
 APT::Get::AutomaticRemove "false";
 APT::Get::Upgrade-By-Source-Package "false";
 DPkg::Lock::Timeout "${patience:-600}";
@@ -40,7 +40,7 @@ END
     touch "$work/notes/unlocked"
 }
 
-# A preflight that has released holds did so in a copy.
+# A preflight releases holds and fixes dependencies in a copy.
 dpkg_status() { if [ -e "$(at /status)" ] && [ -n "$in_preflight" ]; then at /status; else echo /var/lib/dpkg/status; fi; }
 
 # Only in a preflight, and only when the sources have changed. Someone's dead source is no reason
@@ -208,7 +208,26 @@ release_holds() {
     if [ -z "$in_preflight" ]; then echo "$held" | xargs -r apt-mark unhold; return; fi
     awk -v RS= -v ORS='\n\n' -v gone=" $* " -v held=" $(echo "$held" | sed 's/:.*//' | xargs) " '
         index(held, " " $2 " ") { sub(/\nStatus: hold/, "\nStatus: install") }
-        !index(gone, " " $2 " ")' /var/lib/dpkg/status >"$(at /status)"
+        !index(gone, " " $2 " ")' "$(dpkg_status)" | write "$(at /status)"
+    use_packages
+}
+
+# While any dependency is unmet, apt installs only the very packages that it is given. So those
+# are fixed first, by a transaction that names none.
+fix_dependencies() {
+    unless_preflight replay_journal
+    ! apt-get check --simulate -o APT::Get::Fix-Broken=false >/dev/null 2>&1 || return 0
+    transaction apt-get install -y --no-install-recommends --allow-downgrades --fix-broken
+    [ -n "$in_preflight" ] || return 0
+    changed=$(awk '$1 == "Inst" || $1 == "Remv" { print $2 }' "$work/simulation" | xargs)
+    {
+        awk -v RS= -v ORS='\n\n' -v changed=" $changed " '
+            { name = $2; if (/\nArchitecture: i386/) name = name ":i386" }
+            !index(changed, " " name " ") { sub(/ (ok|reinstreq) (unpacked|half-[a-z]*)\n/, " ok installed\n"); print }
+        ' "$(dpkg_status)"
+        sed -nE 's/^Inst ([^ ]+) (\[[^]]*\] )?\(([^ ]+) .*/\1=\3/p' "$work/simulation" |
+            xargs -r apt-cache show | sed 's/^Package: .*/&\nStatus: install ok installed/'
+    } | write "$(at /status)"
     use_packages
 }
 

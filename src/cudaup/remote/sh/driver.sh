@@ -70,10 +70,6 @@ require_no_holds() {
     [ -z "$held" ] || die "These packages are held: $held. Release them with apt-mark unhold."
 }
 
-# A broken driver may lack packages that its others depend on. The preflights of later steps
-# see it so too.
-begin_repair() { touch "$work/notes/repairing"; }
-
 # Takes away what ties the driver down. The toolkit that a meta-package brought stays.
 # shellcheck disable=SC2086
 adopt_driver() {
