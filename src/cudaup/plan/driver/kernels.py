@@ -41,9 +41,10 @@ def for_signed(context: PlanContext, manager: Manager, stem: str) -> KernelNeeds
     """Ubuntu's modules for the host's kernels, and the packages that bring one with each later."""
     modules = [f"{stem}-{kernel.release}" for kernel in context.host.kernels]
     does = f"where they fit this driver: {' '.join(modules)}"
-    fitting = Call(f"$({sh('installable', *modules)})", does)
+    driver = stem.replace("linux-modules-nvidia", "nvidia-kernel-common").removesuffix("-open")
+    fitting = Call(f"$({sh('installable', driver, *modules)})", does)
     last = sh(modules[-1])
-    gone = Call(f'gone=$(echo {last} | except "$(installable {last})")')
+    gone = Call(f'gone=$(echo {last} | except "$(installable {driver} {last})")')
     # The modules' package alone would bring the newest kernel without linux-modules-extra.
     following = [
         name

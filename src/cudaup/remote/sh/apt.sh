@@ -76,10 +76,13 @@ versions() {
 
 available() { for name; do [ -z "$(apt-cache madison "$name")" ] || echo "$name"; done; }
 
-# installable NAME...: Ubuntu's index keeps modules for drivers that it no longer has.
-installable() {
-    for name; do ! apt-get install --simulate --allow-downgrades "$name" >/dev/null 2>&1 || echo "$name"; done
-}
+# installable BESIDE NAME...: Ubuntu's index keeps modules for drivers that it no longer has.
+installable() (
+    beside=$1 && shift
+    for name; do
+        ! apt-get install --simulate --allow-downgrades "$beside" "$name" >/dev/null 2>&1 || echo "$name"
+    done
+)
 
 new_kernels() { awk '$1 == "Inst" && $2 ~ /^linux-image-(unsigned-)?[0-9]/ && $3 !~ /^\[/ { print $2 }' | xargs; }
 
@@ -188,7 +191,8 @@ reinstall() {
 # Ubuntu's signed modules are for certain kernels only. These are the packages that follow the newest.
 save_kernel_packages() {
     grep -q '^linux-modules-nvidia' "$1/packages" && mkdir -p "$1/kernel" || return 0
-    installed | grep -E '^linux-(image-|headers-)?[a-z]+(-hwe-[0-9.]+)? ' | while read -r name version; do
+    flavours=$(installed | sed -n 's/^linux-image-\([a-z][^ ]*\) .*/\1/p' | grep -v ^unsigned | paste -sd'|')
+    installed | grep -E "^linux-(image-|headers-)?($flavours) " | while read -r name version; do
         repack "$name" "$version" "$1/kernel" </dev/null
     done
 }
