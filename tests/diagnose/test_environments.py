@@ -16,6 +16,7 @@ from standin.wheels import wheel
 
 from cudaup.cli import main
 from cudaup.remote.py.checks.elf import Code, Elf, read
+from cudaup.verification import Target, parse, script
 
 NEW, OLD = "_ZN3c103NewEv", "_ZN3c103OldEv"
 UV = str(Path(sys.executable).with_name("uv"))
@@ -57,6 +58,7 @@ def wheels(tmp_path_factory):
     nccl, cudart = "nvidia/nccl/lib/libnccl.so.2", "nvidia/cuda_runtime/lib/libcudart.so.12"
     add("nvidia_nccl_cu11", "2.1", nccl, text="an older one" * 999)
     add("nvidia_nccl_cu12", "2.20", nccl)
+    add("nvidia_nccl_cu13", "2.30", nccl, has=["ncclCommResume"], text="a later one" * 999)
     add("nvidia_nccl_cu12", "2.27", nccl, has=["ncclCommResume"])
     add("nvidia_cuda_runtime_cu12", "12.8", cudart)
     library(folder, "libcudart.so.99")
@@ -73,6 +75,13 @@ def wheels(tmp_path_factory):
     vision = {"path": "torchvision/_C.so", "needs": ["libtorch_python.so"]}
     add("torchvision", "0.22.0", requires=["torch==2.7.0"], uses=[OLD], **vision)
     add("torchvision", "0.23.0", requires=["torch==2.8.0"], uses=[NEW], kernels=["75+"], **vision)
+    addons = {
+        f"addon/for_torch{release}.so": library(
+            folder, "addon.so", uses=[symbol], needs=["libtorch_python.so"], text="x" * size
+        )
+        for release, symbol, size in ((27, OLD, 0), (28, NEW, 0), (29, OLD, 9999))
+    }
+    wheel(folder, "addon", "1", NEVER, files=addons, hashed=True)
     for version, major in (("1.26.0", 12), ("1.27.0", 99)):
         add("onnxruntime_gpu", version, "ort/cuda.so", needs=[f"libcudart.so.{major}"])
     for version in ("1.26", "2.0"):
@@ -140,6 +149,24 @@ def test_the_package_at_fault_is_named_and_the_command_fixes_it(
     assert (status, finding["id"], finding["package"]) == (1, cause, package)
     environment.run(["sh", "-c", finding["command"]])
     assert environment.diagnose()[0] == 0
+
+
+def test_a_later_nccl_and_libraries_for_other_torches_do_no_harm(environment):
+    environment.install("nvidia-nccl-cu13", "addon")
+    assert environment.diagnose()[1]["findings"] == []
+
+
+def test_only_damage_fails_an_environment_that_cudaup_is_to_activate(environment):
+    def binaries():
+        own = (("torch", environment.python),)
+        target = Target(environments=own, only_binaries=True, capabilities=(61,))
+        run = subprocess.run(["sh"], input=script(target), capture_output=True, text=True)
+        return parse(run.stdout).checks[0]
+
+    check = binaries()
+    assert (check.status, "but torch 2.8.0 has no kernels" in check.detail) == ("passed", True)
+    environment.install("numpy==2.0")
+    assert (binaries().name, binaries().cause) == ("binaries@torch", "numpy-too-new")
 
 
 def test_a_file_that_an_overlapping_package_took_with_it(environment):

@@ -50,7 +50,7 @@ def examine(
         # A card that was only named has nothing to do with this host's driver.
         diagnosis = from_report(report, catalog, None if request.gpu else host)
         if log:
-            return _with_log(diagnosis, log)
+            return _with_log(diagnosis, log, catalog)
         if diagnosis.findings or request.gpu or not (host.machine.gpus or host.machine.driver):
             return diagnosis if diagnosis.findings else replace(diagnosis, verdict="benign")
     checks = (*verify(target).checks, *targets.integrity_checks(host))
@@ -106,17 +106,20 @@ def _of_check(check: Check, catalog: Catalog) -> list[Finding]:
     return [Finding(f"{check.name}-failed", "fault", cause, fix, seen.evidence, "possible")]
 
 
-def _with_log(found: Diagnosis, log: Clues) -> Diagnosis:
+def _with_log(found: Diagnosis, log: Clues, catalog: Catalog) -> Diagnosis:
     """What the host shows takes the place of the log's guesses, and of the same cause in it."""
     told = log.diagnosis()
-    known = [*_off_the_path(found, log), *found.findings]
+    ids = {each.id for each in told.findings}
+    latent = (
+        f for each in found.environments for f in remedies.findings(each, catalog, latent=True)
+    )
+    known = [*_off_the_path(found, log), *found.findings, *(f for f in latent if f.id in ids)]
     if not known:
         return replace(told, environments=found.environments)
     rules = rulebook.load().rules
     symptoms = {id for each in known if each.id in rules for id in rules[each.id].explains}
     symptoms |= {each.id for each in known}
     # What the log bears out comes first, then what only it shows, then what it does not mention.
-    ids = {each.id for each in told.findings}
     borne_out = [
         each
         for each in known

@@ -21,8 +21,8 @@ _AGAIN = ("--force-reinstall", "--no-deps")
 _WHEELS = {"cudart": "cuda-runtime", "nvrtc": "cuda-nvrtc", "cupti": "cuda-cupti"}
 
 
-def findings(binaries: Binaries, catalog: Catalog) -> Iterator[Finding]:
-    for problem in (each for each in binaries.problems if not each.latent):
+def findings(binaries: Binaries, catalog: Catalog, *, latent: bool = False) -> Iterator[Finding]:
+    for problem in (each for each in binaries.problems if each.latent == latent):
         rule = rulebook.load().rules[problem.cause]
         fix, command = _Remedies(binaries, catalog, problem).best() or (rule.fix[-1], "")
         cause, evidence = f"{problem.detail}.", problem.evidence

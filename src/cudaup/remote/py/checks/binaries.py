@@ -8,18 +8,17 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Se
 
 from .distributions import Distribution, contents, release, satisfies
 from .elf import Code, Elf
-from .environment import NVIDIA, NVIDIA_WHEEL, TENSORFLOW, TORCH, Environment, Package
+from .environment import NVIDIA, NVIDIA_WHEEL, TENSORFLOW, TORCH, Environment, Package, unresolved
 from .loader import closure
 from .result import FAILED, PASSED, Result, skipped
 
-TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(2at|3c10|5torch|6caffe2)|(aoti_)?torch_")
 NVIDIA_SYMBOL = re.compile(
     r"_*(cuda|cublas|cudnn|cufft|cupti|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc|nvshmem)[A-Z_]"
 )
 # It tries its few kernels, and works without them.
 OPTIONAL = ("torchao",)
-# What no resolver would have installed. Other problems may be in a package that nothing uses.
-DAMAGE = ("package-mismatch", "packages-overlap", "numpy-too-new")
+# A resolver can bring the other problems in, with a package that nothing uses.
+DAMAGE = ("package-mismatch", "numpy-too-new")
 
 
 class Problem(NamedTuple):
@@ -124,14 +123,16 @@ def _problems(environment: Environment, gpus: Sequence[int]) -> Iterator[Problem
 
 def _overlaps(environment: Environment) -> Iterator[Problem]:
     """Installers let one package overwrite another's library, and say nothing."""
-    frameworks = [each.distribution for each in environment.packages.values()]
+    torch = environment.distributions.get("torch")
     for path, owners in environment.owners.items():
         winner = environment.owner(path)
         for loser in owners if winner else ():
             is_gpu = NVIDIA_WHEEL.match(loser.name) or loser.name in environment.packages
             if not (winner and is_gpu and loser.libraries[path] not in (0, os.path.getsize(path))):
                 continue
-            needed = any(each.requires(loser.name) for each in frameworks if each.name == "torch")
+            # A later NCCL does for any CUDA, and XGBoost brings one. A later cuDNN does not.
+            will_do = release(winner.version) >= release(loser.version) and "libcudnn" not in path
+            needed = torch and torch.requires(loser.name) and not will_do
             lost_gpu = loser.name in environment.packages and not environment.has_kernels(winner)
             yield Problem(
                 "packages-overlap",
@@ -201,10 +202,9 @@ def _other_torch(package: Package, environment: Environment) -> Iterator[Problem
     torch = environment.packages.get("torch")
     if not (torch and package.uses_torch):
         return
-    used = set(filter(TORCH_SYMBOL.match, package.main.symbols(defined=False)))
-    lacking = _unresolved(used, [*filter(None, package.loaded.values()), *package.libraries])
+    lacking = package.lacking()
     pins = [pin for pin in package.distribution.requires("torch") if pin.startswith("==")]
-    stable = not any(symbol.startswith("_Z") for symbol in used)
+    stable = not any(symbol.startswith("_Z") for symbol in package.torch_symbols())
     built = f"torch {pins[0][2:]}" if pins else "another torch"
     if lacking and not any(map(TORCH.match, package.missing())):
         evidence = f"{package.main.name} needs {min(lacking, key=len)}, which torch does not export"
@@ -220,12 +220,6 @@ def _other_torch(package: Package, environment: Environment) -> Iterator[Problem
     ruled_out = not all(satisfies(torch.distribution.version, each) for each in allowed)
     about = {"remedy": "resolve" if ruled_out else "reinstall" if pins else "rebuild"}
     yield Problem("package-mismatch", package.name, detail, evidence, about)
-
-
-def _unresolved(symbols: Set[str], libraries: Sequence[Elf]) -> Set[str]:
-    for library in libraries:
-        symbols = symbols and symbols - library.symbols(defined=True)
-    return symbols
 
 
 def _missing(package: Package, environment: Environment) -> Iterator[Problem]:
@@ -260,7 +254,7 @@ def _too_old(package: Package, environment: Environment) -> Iterator[Problem]:
                 yield _outdated(package, user, provider, max(lacking, key=_numbers), environment)
         needs = closure(user.needed, package.loaded)
         used = set(filter(NVIDIA_SYMBOL.match, user.symbols(defined=False)))
-        for symbol in sorted(_unresolved(used, [*filter(None, needs.values()), package.main])):
+        for symbol in sorted(unresolved(used, [*needs.values(), package.main])):
             family = "lib" + re.findall(NVIDIA_SYMBOL, symbol)[0].replace("cuda", "cudart")
             providers = [needs[name] for name in needs if name.startswith(family)]
             if providers and providers[0] and all(providers):

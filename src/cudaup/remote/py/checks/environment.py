@@ -18,6 +18,7 @@ NVIDIA = re.compile(
     r"nv(infer|JitLink|jpeg|rtc|shmem|ToolsExt))"
 )
 TORCH = re.compile(r"lib(c10|torch|caffe2)(_cpu|_cuda\w*|_gpu|_python)?\.so$")
+TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(2at|3c10|5torch|6caffe2)|(aoti_)?torch_")
 # NVIDIA's libraries choose or compile kernels as they run: cuFFT shows only sm_52.
 NVIDIA_WHEEL = re.compile(r"nvidia-|cuda-|tensorrt|cutensor|nvmath")
 TENSORFLOW = ("tensorflow", "tensorflow-gpu", "tf-nightly")
@@ -39,15 +40,17 @@ class Package:
         return str(self.distribution)
 
     def load(self, loader: Loader, torch: List[Elf]) -> None:
-        """Of several builds of its main library, as for each CUDA, take the newest that loads."""
+        """Of several builds of its main library, for each CUDA or torch, take one that loads."""
         like = [each for each in self.libraries if _stem(each) == _stem(self.main)]
         self.libraries = [each for each in self.libraries if each not in like]
         first = torch if self.uses_torch or self.name == "torch" else []
         for main in [*sorted(like, key=lambda each: each.name, reverse=True), self.main]:
             self.main, self.loaded = main, loader.load([*first, main], self.opened)
-            if not self.missing():
+            if not (self.missing() or self.lacking()):
                 break
-        self.libraries.insert(0, self.main)
+        # Those that need the same differ in something else, such as the GPUs that they are for.
+        twins = [each for each in like if each.needed == main.needed and each is not main]
+        self.libraries[:0] = [main, *twins]
         self.preloaded = not first and any(map(NVIDIA.match, loader.preloaded))
 
     def needs(self) -> Loaded:
@@ -56,6 +59,14 @@ class Package:
     def missing(self) -> List[str]:
         needs = self.needs()
         return [n for n in needs if not needs[n] and (NVIDIA.match(n) or TORCH.match(n))]
+
+    def torch_symbols(self) -> Set[str]:
+        symbols = self.main.symbols(defined=False) if self.uses_torch else ()
+        return set(filter(TORCH_SYMBOL.match, symbols))
+
+    def lacking(self) -> Set[str]:
+        """Those of them that nothing exports."""
+        return unresolved(self.torch_symbols(), [*self.loaded.values(), *self.libraries])
 
     @lru_cache(maxsize=None)  # noqa: B019 (packages live as long as the process)
     def kernels(self) -> Set[Code]:
@@ -128,6 +139,12 @@ class Environment:
         return Package(distribution, libraries)
 
 
+def unresolved(symbols: Set[str], libraries: Sequence[Optional[Elf]]) -> Set[str]:
+    for library in filter(None, libraries):
+        symbols = symbols and symbols - library.symbols(defined=True)
+    return symbols
+
+
 def _is_own(name: str) -> bool:
     """Neither a copy of NVIDIA's, nor for another Python."""
     python = re.search(r"\.cpython-(\d+)", name)
@@ -136,7 +153,7 @@ def _is_own(name: str) -> bool:
 
 
 def _stem(library: Elf) -> str:
-    return re.sub(r"(?<=cuda)\d+|(?<=cu)\d+|(?<=core)\d+|(?<=ops)\d+", "", library.name)
+    return re.sub(r"\d{2,}|(?<=core)\d|(?<=ops)\d", "", library.name)
 
 
 def _opened(distribution: Distribution) -> List[str]:
