@@ -1,10 +1,12 @@
 """Every component that comes as packages or an archive, from install to removal."""
 
+import runpy
 import shutil
 from pathlib import Path
 
 import pytest
 from components import standins
+from driving import ROOT
 from lab.repos import nvidia
 from stage import SETTINGS, changes
 
@@ -75,6 +77,18 @@ def test_all_install_converge_stay_pinned_and_go(stage, mirror, tmp_path, distro
     assert "libnccl" not in host.run("/sbin/ldconfig -p").stdout
     assert host.run("systemctl is-active cudaup-containers", check=False).stdout.strip() != "active"
     assert not host.run("ls /run/cdi").stdout
+
+
+@pytest.mark.slow
+def test_the_base_images_inventory_installs_as_shipped(stage, mirror, tmp_path):
+    repo = nvidia.REPOS["ubuntu2404"]
+    mirror.publish("ubuntu2404", *standins.of_the_distro(repo))
+    _, shipped = runpy.run_path(str(ROOT / "inventories/base_image.py"))["base_image"]
+    on = stage(gpus=A100, data={key: shipped[key] for key in ("cuda", "cuda_components")})
+    standins.catalog(mirror, tmp_path, {"hpcx": standins.hpcx(), "efa": standins.efa(repo)})
+    on.host.put("/usr/bin/bzip2", Path(shutil.which("bzip2")), 0o755)
+    assert set(shipped["cuda_components"]) <= set(statuses(on.succeeds("apply")))
+    assert on.steps() == []
 
 
 @pytest.mark.slow

@@ -172,3 +172,12 @@ def test_a_lock_holds_substitutes_a_patch_and_further_toolkits(stage, mirror, tm
     on.succeeds("remove", "--toolkits", "12.6")
     assert on.cudaup("plan", "--lock", lock).status == 1
     assert on.succeeds("rollback")["computes"] and on.steps("--lock", lock) == []
+
+
+@slow
+def test_a_mirror_with_no_archives_gives_its_nearest_packages(stage):
+    on = stage()
+    assert on.succeeds("plan", "--torch", "2.6")["stack"]["source"] == "archive"
+    answer = on.succeeds("apply", "--torch", "2.6")
+    assert any("CUDA is 12.5 instead of 12.4 (archive)" in note for note in answer["notes"])
+    assert answer["computes"] and on.steps("--torch", "2.6") == []

@@ -80,7 +80,10 @@ def from_report(report: Report, catalog: Catalog, host: Host | None = None) -> D
     findings: dict[tuple[str, str], Finding] = {}
     for finding in sorted([*every, *above], key=lambda each: each.confidence == "possible"):
         findings.setdefault((finding.id, finding.package and finding.command), finding)
-    return replace(conclude(list(findings.values()), healthy=report.computes), environments=read)
+    noted = (check for check in report.checks if check.status == "passed" and check.cause)
+    harmless = (finding for check in noted for finding in _of_check(check, catalog))
+    diagnosis = conclude([*findings.values(), *harmless], healthy=report.computes)
+    return replace(diagnosis, environments=read)
 
 
 def _of_host(host: Host) -> Iterator[Finding]:

@@ -30,9 +30,9 @@ def entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     try:
         return _entry(request, host, catalog)
     except Conflict as conflict:
-        codes = ("package-unavailable", "conda-conflict", *offers.UNKNOWN_TO_CATALOG)
+        is_missing = conflict.reason.code in ("package-unavailable", "conda-conflict")
         source = source_to_list(request, host, catalog)
-        if not (source and conflict.reason.code in codes):
+        if not (source and (is_missing or offers.may_settle(conflict.reason))):
             raise
     machine = replace(host.machine, offers=(_offers(source, request, host, catalog),))
     return _entry(request, replace(host, machine=machine), catalog)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-OfferSource = Literal["nvidia", "distro", "conda"]
+OfferSource = Literal["nvidia", "distro", "conda", "archive"]
+"""The archives have no index. They are asked only in that one of them was not found."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,11 @@ def inquiries(context: PlanContext, steps: Sequence[Step]) -> tuple[Inquiry, ...
         sources.append(stack.driver.source)
     if any(map(_takes_packages, steps)):
         sources.append("nvidia")
-    if any(s.lock_request and s.lock_request.part.startswith("conda cuda-") for s in steps):
+    parts = [step.lock_request.part for step in steps if step.lock_request]
+    unpacks = any(part.startswith(("archives toolkit", "archives cudnn")) for part in parts)
+    if unpacks and context.platform and context.request.source != "archive":
+        sources += ["nvidia", "archive"]
+    if any(part.startswith("conda cuda-") for part in parts):
         sources.append("conda")
     return () if context.entry else tuple(_inquiry(context, s) for s in dict.fromkeys(sources))
 
@@ -48,7 +52,7 @@ def inquiries(context: PlanContext, steps: Sequence[Step]) -> tuple[Inquiry, ...
 def after_refusal(error: Conflict, request: Request, host: Host, catalog: Catalog) -> Plan | None:
     """A plan that only lists the source, if that may have what the catalog knows nothing of."""
     source = source_to_list(request, host, catalog)
-    if not source or error.reason.code not in offers.UNKNOWN_TO_CATALOG:
+    if not (source and offers.may_settle(error.reason)):
         return None
     context = PlanContext(request, host, NOTHING, catalog)
     step = Step("inquire", "", (), preflight=(call("differs_from_catalog"), call("false")))
@@ -116,6 +120,8 @@ def _doubt(context: PlanContext, steps: Sequence[Step]) -> Iterator[Action]:
 def _inquiry(context: PlanContext, source: OfferSource) -> Inquiry:
     if source == "conda":
         return Inquiry(source, (Call(f"{sh('conda_listing', *offers.CONDA_NAMES)} >&3"),))
+    if source == "archive":
+        return Inquiry(source, (Call('cat "$work/notes/not-found" >&3'),))
     assert context.platform
     names = offers.names(source, context.platform, context.catalog)
     reach = (

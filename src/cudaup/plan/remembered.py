@@ -240,6 +240,7 @@ def _as_offers(toolkits: list[Toolkit], machine: Machine) -> Iterator[Offers]:
         cudnns = ((e.cudnn.version, e.name) for e in own if e.cudnn and e.cudnn.source == source)
         seen = machine.offers_of(source)
         yield replace(seen, toolkits=frozenset(releases), cudnns=frozenset(cudnns)) if own else seen
+    yield Offers("archive", packages=frozenset())
 
 
 def keeping_builds(stack: Stack, request: Request, asked: Request, installed: Installed) -> Stack:

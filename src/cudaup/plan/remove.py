@@ -16,6 +16,7 @@ from cudaup.plan.context import manager_name
 from cudaup.plan.managers import USE_PACKAGES
 from cudaup.plan.managers.apt import hold_path
 from cudaup.plan.remaining import still_to_do
+from cudaup.plan.sources.nvidia import hold_label
 from cudaup.plan.steps import Plan, Step
 
 SYSTEM_FOLDERS = ("/etc/", "/usr/local/", "/usr/share/keyrings/")
@@ -166,7 +167,7 @@ def _their_packages(host: Host, parts: list[Part], after: Installed) -> list[Ste
         return []
     does = f"# purge {' '.join(names)}, and the recorded packages that only they need"
     held = [part.name for part in parts if isinstance(part, InstalledComponent)]
-    held += [f"cuda-{part.name}" for part in parts if isinstance(part, Toolkit)]
+    held += [hold_label(part.name) for part in parts if isinstance(part, Toolkit)]
     held += ["cudnn"] if any(name.startswith("libcudnn") for name in names) else []
     holds: list[Action] = [Restore(path) for path in map(hold_path, held) if path in host.files]
     actions = (USE_PACKAGES, *holds, call("remove_added", *names, does=does))

@@ -14,7 +14,7 @@ def check_lines(report: Report, *, brief: bool = False) -> list[str]:
     rows = [("FAILED", check.name, check.detail) for check in report.failures]
     for check in report.checks:
         of_framework = check.name.removesuffix("-run").partition("@")[0] in (*TITLES, "packages")
-        if check.status == "passed" and (of_framework or not brief):
+        if check.status == "passed" and (of_framework or check.cause or not brief):
             rows.append(("passed", check.name, check.detail))
     skipped = defaultdict(list)
     for check in report.checks:

@@ -137,6 +137,7 @@ def _cuda_candidates(
             "cuda-unavailable",
             "{subject} is not known to be in {sources}.",
             subject=f"CUDA {patch}" if patch else cuda,
+            source=wanted.sources[-1],
             sources=_describe_sources(context, wanted.sources),
         )
         if patch and "nvidia" in wanted.sources and (present := _on_host(context, cuda)):
@@ -216,13 +217,15 @@ def _patches(context: ResolveContext, source: Source, cuda: Cuda) -> set[str]:
 
 
 def _is_gap(context: ResolveContext, cuda: Cuda) -> bool:
-    """Tell whether the repository was seen to lack a release that it should have.
+    """Tell whether the repository's nearest release is better than this one's archive.
 
-    Its nearest is then better than an archive, which a mirror of it may not have at all.
+    So it is where the repository lacks a release that it should have, or a mirror lacks archives.
     """
     seen, repository = context.machine.offers_of("nvidia").toolkits, context.repository
     if seen is None or not repository:
         return False
+    if _lacks_archives(context):
+        return True
     return cuda.version in repository.cuda and str(cuda.version) not in map(series, seen)
 
 
@@ -230,7 +233,12 @@ def _is_cudnn_gap(context: ResolveContext, build: str) -> bool:
     seen, repository = context.machine.offers_of("nvidia").cudnns, context.repository
     if not (seen and repository):
         return False
-    return build in (repository.cudnn or Span(min(version(each) for each, _ in seen)))
+    expected = repository.cudnn or Span(min(version(each) for each, _ in seen))
+    return build in expected or _lacks_archives(context)
+
+
+def _lacks_archives(context: ResolveContext) -> bool:
+    return context.machine.offers_of("archive").packages is not None
 
 
 def _on_host(context: ResolveContext, cuda: Cuda) -> Detected | None:
@@ -256,6 +264,7 @@ def _choose_cudnn(
             "There is no suitable cuDNN for CUDA {cuda} in {sources}.",
             cuda=cuda.version,
             sources=_describe_sources(context, sources),
+            source=sources[-1],
         )
         raise Rejection(explain(reason), Stage.CUDNN)
     builds.sort(key=partial(_cudnn_rank, wanted))
@@ -270,6 +279,7 @@ def _choose_cudnn(
             "cudnn={asked} is not among the builds for CUDA {cuda} here: {available}.",
             asked=asked,
             cuda=cuda.version,
+            source=sources[-1],
             available=sorted(near or {series(each.version) for each in builds}, key=version),
         )
 

@@ -8,6 +8,7 @@ from fnmatch import fnmatch
 from cudaup.catalog import Catalog, Platform
 from cudaup.catalog.packages import DriverKind
 from cudaup.catalog.rows import series
+from cudaup.errors import Reason
 from cudaup.model.notation import VERSION
 from cudaup.model.offers import Offers, OfferSource
 from cudaup.model.stack import Component
@@ -16,13 +17,12 @@ Listing = Iterable[Sequence[str]]
 """A name and a version for each package. conda-forge's may add the CUDA that it depends on."""
 
 CONDA_NAMES = ("cudatoolkit", "cuda-nvcc", "cuda-libraries-dev", "cuda-cupti", "cudnn")
-UNKNOWN_TO_CATALOG = (
-    "cuda-unavailable",
-    "cudnn-unavailable",
-    "cudnn-excluded",
-    "driver-unavailable",
-)
-"""The codes of the conflicts that a source's own list may settle."""
+
+
+def may_settle(reason: Reason) -> bool:
+    """Tell whether a conflict may be only the catalog's ignorance of what a source carries."""
+    codes = ("cuda-unavailable", "cudnn-unavailable", "cudnn-excluded", "driver-unavailable")
+    return reason.code in codes and reason.fields.get("source") != "wheels"
 
 
 def read(
@@ -31,6 +31,8 @@ def read(
     """Read a listing. Only a version of which every package is there counts."""
     if source == "conda":
         return _of_conda(listing)
+    if source == "archive":
+        return Offers(source, packages=frozenset())
     assert platform
     packages = frozenset((name, full.rpartition(":")[2]) for name, full, *_ in listing)
     releases = defaultdict(set)

@@ -13,6 +13,11 @@ from cudaup.resolve import offers
 TOOLKIT_MB, CUDNN_MB = 2500, 500
 
 
+def hold_label(cuda: str) -> str:
+    """Without a dot, since apt passes over a file whose name seems to have an extension."""
+    return f"cuda-{cuda.replace('.', '-')}"
+
+
 def toolkit(context: PlanContext, label: str) -> Location:
     manager, cuda, patch = (
         manager_for(context),
@@ -25,8 +30,8 @@ def toolkit(context: PlanContext, label: str) -> Location:
     specs: list[Spec] = [*names]
     if patch:
         does = f"# hold every part of the toolkit at its version in CUDA {patch}"
-        where = (manager.nvidia.url, hold_path(f"cuda-{cuda}"))
-        holds += manager.hold(f"cuda-{cuda}", names[:1], f"{patch}-*")
+        where = (manager.nvidia.url, hold_path(hold_label(cuda)))
+        holds += manager.hold(hold_label(cuda), names[:1], f"{patch}-*")
         holds.append(call("hold_release", *where, patch, *names, does=does))
         specs.append(Call(f"$(parts_in_preflight {patch})", "their parts"))
     install = replace(manager.install_locked(request, *specs), wrapper="keeping_default_cuda")

@@ -34,6 +34,7 @@ download() (
     file=$work/downloads/${1##*/} sum=sha256sum
     [ ${#2} != 32 ] || sum=md5sum
     [ ! -e "$file" ] || exit 0
+    trap '[ -e "$file" ] || ! tail -n 5 "$log" | grep -qw 404 || not_found "${file##*/}"' EXIT
     whole() { [ -e "$file.part" ] && echo "$1  $file.part" | $sum -c --status; }
     whole "$2" || if fetch "$1" "$file.part" && ! whole "$2"; then
         rm "$file.part"

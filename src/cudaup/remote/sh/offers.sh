@@ -4,6 +4,9 @@
 
 differs_from_catalog() { : >"$work/notes/differs"; }
 
+# not_found FILE: the server answered that it has no such archive.
+not_found() { echo "$1 404" >>"$work/notes/not-found" && differs_from_catalog; }
+
 # listing NAME...: "NAME VERSION" for each build in the repository $origin, or else in the distro's.
 listing() {
     if [ ! -e "$work/apt.conf" ]; then

@@ -7,9 +7,10 @@ import shutil
 import signal
 import sys
 import tempfile
+from functools import partial
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
-from . import child, components, deep, gpu, julia, toolkit
+from . import child, components, deep, gpu, julia, shell, toolkit
 from .result import END, FAILED, PASSED, SKIPPED, Result, say, skipped
 from .session import LONG, Session
 from .system import System
@@ -44,14 +45,15 @@ def verify(target: Dict[str, Any], sources: Dict[str, str]) -> None:
         session.add_pair("nvcc", _nvcc(session, home))
         for release, other in target["toolkits"]:
             session.add_pair(f"nvcc@{release}", _nvcc(session, other))
-        if target["shell"] and home:
-            session.add("shell", toolkit.shell(session, home))
         for name, manifest in manifests.items():
             components.check(session, name, manifest, folders)
         _binaries(session, home)
         for environment in environments:
             results = early.pop(0)() if early else _framework(session, environment)
             _add_framework(session, environment, results, home, cudnn)
+        in_shells = shell.check(session, home, partial(_broken_by, session, environments))
+        if in_shells:
+            session.add("shell", in_shells)
         if target["deep"]:
             deep.check(session, toolkit.find_library("cublas", folders))
     say(END)
@@ -195,7 +197,7 @@ def _nvcc(session: Session, home: Optional[str]) -> List[Result]:
     return [Result(FAILED, f"{home}/bin/nvcc is missing")]
 
 
-def _framework(session: Session, environment: Environment) -> List[Result]:
+def _framework(session: Session, environment: Environment, library_path: str = "") -> List[Result]:
     name, compute = environment.name.partition("@")[0], not session.no_gpu
     if name == "julia":
         return julia.probe(session, environment.program)
@@ -206,7 +208,7 @@ def _framework(session: Session, environment: Environment) -> List[Result]:
                 "packages.imports", 1, environment.program, None, LONG, **arguments
             )
     # A framework has to find the compatibility driver by itself.
-    env = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    env = {"LD_LIBRARY_PATH": library_path or os.environ.get("LD_LIBRARY_PATH", "")}
     gpus = compute * max(1, sum(not each["slice"] for each in session.gpus))
     return session.probe(
         f"frameworks.{name}", 1 + compute, environment.program, env, LONG, gpus=gpus
@@ -232,6 +234,17 @@ def _add_framework(
         results[0] = results[0]._replace(detail=f"{results[0].detail}, in {environment.program}")
     homes = [home, environment.home, *environment.folders, cudnn if name == "tensorflow" else None]
     session.add_pair(_unique(session, environment.name), _with_strays(session, results, homes))
+
+
+def _broken_by(session: Session, environments: List[Environment], library_path: str) -> str:
+    """Say which framework that passed its checks fails with this LD_LIBRARY_PATH, if one does."""
+    for each in environments:
+        earlier = (session.results.get(name) for name in (each.name, f"{each.name}-run"))
+        if not any(result and result.status == FAILED for result in earlier):
+            last = _framework(session, each, library_path)[-1]
+            if last.status == FAILED:
+                return f"{each.name} fails: {last.detail}"
+    return ""
 
 
 def _with_strays(

@@ -1,10 +1,8 @@
-"""The checks of the toolkit: its libraries, its compiler, and a new shell's view of them."""
+"""The checks of the toolkit: its libraries and its compiler."""
 
 import glob
 import os
-import pwd
 import re
-import shutil
 import time
 from typing import Dict, List, Optional, Sequence
 
@@ -34,8 +32,6 @@ int main() {
 }
 """
 SUM = f"sum {sum(i * i for i in range(64))}"
-LOGIN_PATH = "/usr/local/bin:/usr/bin:/bin"
-SHELLS = ("sh", "bash", "dash", "ksh", "mksh", "zsh", "fish", "csh", "tcsh")
 
 
 def library_folders(home: str) -> List[str]:
@@ -116,65 +112,6 @@ def _judge(run: Child, capability: int, deadline: float) -> Result:
     if "InsufficientDriver" in run.output:
         return failure._replace(cause="driver-too-old-for-cuda")
     return failure
-
-
-def shell(session: Session, home: str) -> Result:
-    """Log in afresh: this process has the variables from before the installation."""
-    try:
-        user = pwd.getpwuid(os.getuid())
-    except KeyError:
-        return skipped("this user has no login")
-    program = user.pw_shell if os.path.basename(user.pw_shell) in SHELLS else "/bin/sh"
-    env = {"USER": user.pw_name, "SHELL": program, "PATH": LOGIN_PATH, "TERM": "dumb"}
-    env.update(pam_environment(_head("/etc/environment")))
-
-    def log_in(folder: str) -> Result:
-        login = Child([program, "-l"], dict(env, HOME=folder), "echo; exec env\n")
-        if login.finish(session.deadline(BRIEF)).status != 0:
-            return login.failure(f"{program} -l", session.deadline(BRIEF))
-        return judge_shell(dict(re.findall(r"^(\w+)=(.*)$", login.output, re.MULTILINE)), home)
-
-    result = log_in(user.pw_dir)
-    # A user may choose another toolkit. That is no fault of the host's.
-    if result.status == FAILED and not result.cause and log_in(session.scratch).status == PASSED:
-        return Result(PASSED, f"logins get the toolkit; by this user's own files, {result.detail}")
-    return result
-
-
-def pam_environment(text: str) -> Dict[str, str]:
-    """Read /etc/environment as pam_env does for every login: it expands nothing."""
-    lines = re.findall(r"^[ \t]*(?:export )?(\w+)=([^#\n]*)", text, re.MULTILINE)
-    return {name: value.strip().strip("\"'") for name, value in lines}
-
-
-def judge_shell(env: Dict[str, str], home: str) -> Result:
-    real, named = os.path.realpath, env.get("CUDA_HOME")
-    if not named or real(named) != real(home):
-        return Result(FAILED, f"a new shell's CUDA_HOME is {named or 'unset'}, not {home}")
-    stubs = [folder for folder in library_path(env) if folder.rstrip("/").endswith("/stubs")]
-    if stubs:
-        detail = f"a new shell has the stubs in {stubs[0]} on LD_LIBRARY_PATH"
-        return Result(FAILED, detail, "wrong-library-loaded")
-    wanted, found = os.path.join(home, "bin/nvcc"), shutil.which("nvcc", path=env.get("PATH", ""))
-    if not os.path.exists(wanted):
-        return Result(PASSED, "a new shell has CUDA_HOME")
-    if not found or real(wanted) not in (real(found), real(_wrapped(found))):
-        return Result(FAILED, f"a new shell's nvcc is {found or 'not on PATH'}, not {wanted}")
-    return Result(PASSED, "a new shell has nvcc and CUDA_HOME")
-
-
-def _wrapped(program: str) -> str:
-    """The program that a wrapper such as /usr/local/bin/nvcc runs, or else the same."""
-    target = re.match(r'#!/bin/sh\nexec (\S+) "\$@"\n', _head(program))
-    return target.group(1) if target else program
-
-
-def _head(path: str) -> str:
-    try:
-        with open(path, errors="surrogateescape") as file:
-            return file.read(1 << 16)
-    except OSError:
-        return ""
 
 
 def library_path(env: Dict[str, str]) -> List[str]:
