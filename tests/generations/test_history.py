@@ -196,7 +196,7 @@ def test_an_environments_name_is_only_a_name(prefix):
 def test_a_framework_that_is_added_to_an_environment_joins_those_in_it(prefix):
     prefix.apply("2.7.1", cuda_env="model")
     asked = settings.parse({"jax": "latest", "cuda_env": "model"}, catalog.load())
-    request, _ = remembered.completed(asked, prefix.host.installed, catalog.load())
+    request, _ = remembered.completed(asked, prefix.host, catalog.load())
     assert {name: str(version) for name, version in request.frameworks} == {
         "torch": "2.7.1",
         "jax": "latest",

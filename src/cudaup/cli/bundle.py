@@ -29,7 +29,7 @@ def bundle(output: str, **flags: Any) -> None:
     \b
     Examples:
       cudaup bundle inventories/fleet.py -o gpu-bundle
-      cudaup bundle --torch 2.7 --gpu H100 --os rocky-9 --prefix /sw/gpu -o gpu-bundle
+      cudaup bundle --torch 2.7 --gpu H100 --os rocky-9 --prefix /sw/gpu -o torch
       cudaup apply inventories/fleet.py --bundle gpu-bundle
     """
     found = targets(flags, "bundle")

@@ -191,6 +191,8 @@ def _driver_faults(host: Host) -> list[str]:
 
 def _advisories(context: PlanContext) -> tuple[str, ...]:
     host, choice = context.host, context.stack.driver
+    if choice.action != "keep":
+        return ()
     if context.request.update and host.driver_state.offers == ():
         reason = Reason(
             "update-unknown",
@@ -198,9 +200,7 @@ def _advisories(context: PlanContext) -> tuple[str, ...]:
             "not known. Fix the source, or name a release with cuda_driver.",
         )
         raise Conflict(reason)
-    if choice.action == "keep":
-        return facts.advisories(host, context.catalog)
-    return ()
+    return facts.advisories(host, context.catalog)
 
 
 def _with_warnings(context: PlanContext) -> Stack:

@@ -62,8 +62,8 @@ gpus() {
     for data in $(connectx_data); do [ -r "$data" ] || say is connectx-unreadable; done
     # Under WSL the GPU is on no bus. Elsewhere nvidia-smi is avoided: it can hang or load modules.
     [ -e /usr/lib/wsl/lib/nvidia-smi ] &&
-        timeout 60 nvidia-smi --query-gpu=pci.device_id,driver_version --format=csv,noheader |
-        each smi
+        timeout 60 /usr/lib/wsl/lib/nvidia-smi --query-gpu=pci.device_id,driver_version \
+            --format=csv,noheader | each smi
 }
 
 list_packages() {
