@@ -41,7 +41,8 @@ def timed(name, function):
 def bare_ssh(hosts):
     probe = facts.script(updates=True)
     with ThreadPoolExecutor(PARALLEL) as pool:
-        list(pool.map(lambda host: host.run("sh", "guest", input=probe), hosts))
+        answers = pool.map(lambda host: host.run("sh", "guest", check=False, input=probe), hosts)
+        return sum(bool(answer.returncode) for answer in answers)
 
 
 with Lab() as lab, Mirror() as mirror, tempfile.TemporaryDirectory() as folder:
@@ -52,12 +53,12 @@ with Lab() as lab, Mirror() as mirror, tempfile.TemporaryDirectory() as folder:
         on.host.put("/etc/ssh/sshd_config.d/many.conf", "MaxStartups 500\n")
         on.host.run("systemctl reload ssh", "root")
         hosts += [on.host] * 40
-    hosts[120].run(
-        "modprobe -r nvidia_uvm; systemctl stop nvidia-persistenced; rmmod nvidia", "root"
-    )
+    mismatch = "echo 580.95.05 >/run/lab/sys/module/nvidia/version; rm -f /run/cudaup/driver"
+    hosts[120].run(mismatch, "root")
     names = (SimpleNamespace(name=f"gpu{n:03}", port=host.port) for n, host in enumerate(hosts))
     inventory = lab.inventory(*names, user="guest")
     for _ in range(2):
         ours, ran = timed("cudaup status", lambda: driving.cudaup("status", inventory))
-        bare, _ = timed("bare ssh", lambda: bare_ssh(hosts))
+        bare, failed = timed("bare ssh", lambda: bare_ssh(hosts))
         print(f"{ran.stdout}{len(ran.stdout.splitlines())} lines, in {ours / bare:.2f} of the time")
+        print(f"bare ssh failed on {failed} hosts", flush=True)
