@@ -90,7 +90,7 @@ def test_a_bad_driver_leaves_one_node_rolled_back_and_drained_with_the_reason(fl
     assert [name for name, host in ran.hosts.items() if host["drained"]] == [touched.name]
     states = cluster.states()
     state, reason = states.pop(touched.name)
-    assert state == "drained" and f'"Install driver {BROKEN}' in reason
+    assert state == "drained" and f'{BROKEN}" failed' in reason
     assert set(states.values()) == {IN_SERVICE} and loaded(cluster) == [FIXED] * 4
 
     again = driving.cudaup("apply", fleet.inventory, "-y", "--limit", touched.name, env=fleet.env)

@@ -141,6 +141,16 @@ def test_a_driver_that_awaited_a_reboot_is_verified_before_its_host_is_resumed(j
     assert run(node) == [None] and journal.of("n")[-3:] == ["drain", "verify", "resume"]
 
 
+def test_a_repair_that_reloads_the_module_is_drained_and_waits_for_jobs(journal):
+    mismatched = FACTS.replace(f"loaded {OLD}", "loaded 570.211.01").replace("activation tried", "")
+    job = Job(
+        Apply(),
+        Pretended("n", answer=f"is busy\n{mismatched}", cuda_driver="auto", **journal.commands),
+    )
+    job.prepare()
+    assert job.plan.drains and job.plan.changes_driver
+
+
 def test_a_host_that_needs_no_disruption_is_not_drained(journal):
     assert run(Node("n", journal, cuda_driver=OLD)) == [None] and journal.of("n") == ["verify"]
 

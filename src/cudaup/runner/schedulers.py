@@ -3,6 +3,7 @@
 import logging
 import re
 import shlex
+import textwrap
 from contextlib import suppress
 
 import gevent
@@ -136,8 +137,8 @@ class Slurm(Scheduler):
 
     def _set_reason(self, text: str) -> None:
         reason = re.sub(r"[^ -~]", " ", f"{self.MARK} {self.session.run.id}: {text}")
-        words = (f"NodeName={self._node}", "State=DRAIN", f"Reason={reason[:REASON_LENGTH]}")
-        self._run("scontrol", "update", *words)
+        reason = textwrap.shorten(reason, REASON_LENGTH, placeholder=" ...")
+        self._run("scontrol", "update", f"NodeName={self._node}", "State=DRAIN", f"Reason={reason}")
         self.drained = True
 
     def _reason(self) -> str | None:
