@@ -22,12 +22,13 @@ BOOTCMD = "bootcmd: [printf kept >/srv/theirs]\n"
 BOOT_TWICE = """
 mount -t overlay overlay -o "lowerdir=$1,upperdir=$2/upper,workdir=$2/work" "$2/root"
 cd "$2/root"
+boot() { chroot . cloud-init init --local; chroot . cloud-init init; }
 mount -t proc proc proc && mount --bind /dev/null dev/null
-chroot . cloud-init init
+boot
 chroot . test -x /var/lib/cloud/scripts/per-boot/cudaup
 echo done >var/lib/cudaup/result.json
 rm -rf run/cloud-init
-chroot . cloud-init init
+boot
 """
 
 
