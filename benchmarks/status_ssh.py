@@ -1,4 +1,4 @@
-"""`cudaup status` on 200 hosts of five kinds, in turns with bare ssh. Needs the lab.
+"""`cudaup status` on 200 hosts of five kinds, beside bare ssh. Needs the lab.
 
 The hosts are 40 names for each of five lab hosts, which share this machine's cores.
 
@@ -57,8 +57,7 @@ with Lab() as lab, Mirror() as mirror, tempfile.TemporaryDirectory() as folder:
     hosts[120].run(mismatch, "root")
     names = (SimpleNamespace(name=f"gpu{n:03}", port=host.port) for n, host in enumerate(hosts))
     inventory = lab.inventory(*names, user="guest")
-    for _ in range(2):
-        ours, ran = timed("cudaup status", lambda: driving.cudaup("status", inventory))
-        bare, failed = timed("bare ssh", lambda: bare_ssh(hosts))
-        print(f"{ran.stdout}{len(ran.stdout.splitlines())} lines, in {ours / bare:.2f} of the time")
-        print(f"bare ssh failed on {failed} hosts", flush=True)
+    ours, ran = timed("cudaup status", lambda: driving.cudaup("status", inventory))
+    bare, failed = timed("bare ssh", lambda: bare_ssh(hosts))
+    print(f"{ran.stdout}{len(ran.stdout.splitlines())} lines, in {ours / bare:.2f} of the time")
+    print(f"bare ssh failed on {failed} hosts")
