@@ -7,7 +7,7 @@ from repair.inherited import APT
 from stage import eventually
 
 pytestmark = pytest.mark.slow
-DRIVER = "nvidia-open-kernel-dkms libcuda1 nvidia-smi"
+DRIVER = "nvidia-kernel-dkms libcuda1 nvidia-smi"
 
 
 def test_an_interrupted_install_and_a_kernel_without_a_module_are_repaired(stage):
@@ -26,14 +26,19 @@ def test_an_interrupted_install_and_a_kernel_without_a_module_are_repaired(stage
         return answer["faults"]
 
     sh("sed -i 's/ main$/ main contrib non-free non-free-firmware/' /etc/apt/sources.list")
-    sh(f"apt-get update; {APT} install linux-headers-$(uname -r)")
+    newest, images = on.host.kernel, "'^linux-image-[0-9].*-cloud-amd64$'"
+    older = sh(
+        f"apt-get -qq update; apt-cache pkgnames | grep {images} | sort -V | tail -n 2"
+    ).split()[0]
+    sh(f"{APT} install {older} {older.replace('image', 'headers')}")
+    sh(f"rm /boot/vmlinuz-{newest}")
+    on.host.reboot()
+    sh(f"{APT} purge linux-image-{newest}; {APT} --download-only install {DRIVER}")
     sh(f"setsid sh -c '{APT} install {DRIVER}' >/dev/null 2>&1 </dev/null &")
     eventually(lambda: list(on.host.root.glob("var/lib/dkms/nvidia*/*/build/make.log")), 1200)
     on.host.reboot(power_cut=True)
     assert any("was not finished" in fault for fault in repair())
 
-    # Debian's other flavour of the same kernel sorts after the cloud's, and so boots next.
-    other = on.host.kernel.replace("-cloud-", "-rt-")
-    sh(f"{APT} install linux-image-{other}")
-    assert any(f"{other}, which boots next" in fault for fault in repair())
-    assert re.search(rf"{re.escape(other)}, x86_64: installed", sh("dkms status"))
+    sh(f"{APT} install linux-image-{newest}")
+    assert any(f"{newest}, which boots next" in fault for fault in repair())
+    assert re.search(rf"{re.escape(newest)}, x86_64: installed", sh("dkms status"))

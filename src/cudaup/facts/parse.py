@@ -214,7 +214,7 @@ def _kernels(facts: Facts) -> tuple[Kernel, ...]:
     }
     running = facts.one("running", f"({NAME})") or ""
     saved = [name for name in installed if name in " ".join(facts.lines["saved-entry"])]
-    newest = max(saved or installed, key=_in_version_order, default=running)
+    newest = max(sorted(saved or installed, reverse=True), key=_in_version_order, default=running)
     names = dict.fromkeys([running, newest])
     return tuple(installed.get(name, Kernel(name, bootable=False)) for name in names)
 
