@@ -69,11 +69,12 @@ class Inherited:
             names = f"{dkms} nvidia-utils-{branch} {daemon} {' '.join(more)}"
             self.sh(f"{APT} --allow-downgrades install {names}; rm /etc/apt/preferences.d/0")
             return
+        kernel = distros.DISTROS[self.distro].kernels[0]
         stream, kmod = ("open", "open") if module == "open" else ("dkms", "latest")
         self.sh(
             f"dnf -qy install epel-release; dnf -qy module reset nvidia-driver; "
             f"dnf -qy module enable nvidia-driver:{branch}-{stream}; "
-            f"dnf -qy install kernel-devel-matched-$(uname -r) nvidia-driver-cuda-{version} "
+            f"dnf -qy install kernel-devel-matched-{kernel} nvidia-driver-cuda-{version} "
             f"kmod-nvidia-{kmod}-dkms-{version} {' '.join(more)}"
         )
 

@@ -26,11 +26,11 @@ def test_an_interrupted_install_and_a_kernel_without_a_module_are_repaired(stage
         return answer["faults"]
 
     sh("sed -i 's/ main$/ main contrib non-free non-free-firmware/' /etc/apt/sources.list")
-    newest, images = on.host.kernel, "'^linux-image-[0-9].*-cloud-amd64$'"
+    newest, headers = on.host.kernel, "'^linux-headers-6.1.0-[0-9]*-cloud-amd64$'"
     older = sh(
-        f"apt-get -qq update; apt-cache pkgnames | grep {images} | sort -V | tail -n 2"
+        f"apt-get -qq update; apt-cache pkgnames | grep {headers} | sort -V | tail -n 2"
     ).split()[0]
-    sh(f"{APT} install {older} {older.replace('image', 'headers')}")
+    sh(f"{APT} install {older} {older.replace('headers', 'image')}")
     sh(f"rm /boot/vmlinuz-{newest}")
     on.host.reboot()
     sh(f"{APT} purge linux-image-{newest}; {APT} --download-only install {DRIVER}")

@@ -195,8 +195,11 @@ def _swap(
     specs += [*names.others, *needs.specs]
     if optional := [*(names.same if choice.in_place else ()), *names.optional]:
         does = f"where available at $version: {' '.join(optional)}"
-        which = "not_at" if choice.in_place else "offered"
-        specs.append(Call(f'$({which} "$version" {sh(*optional)})', does))
+        found = f'$(offered "$version" {sh(*optional)})'
+        if choice.in_place:
+            behind = f'$(not_at "$version" {sh(*optional)})'
+            found = f"$(for name in {behind}; do echo {manager.exact('$name')}; done)"
+        specs.append(Call(found, does))
     before: list[Action] = []
     after: list[Action] = []
     if previous and context.request.adopt and not choice.in_place:
