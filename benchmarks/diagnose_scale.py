@@ -7,6 +7,7 @@ import base64
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 
@@ -20,9 +21,14 @@ NEAR_MISSES = (
 )
 
 
+WORDS = sorted(set(re.findall(r"[a-z]+", random.__doc__ + json.__doc__)))
+
+
 def megabyte(shape: str, rng: random.Random) -> bytes:
     if shape == "training log":
         data = "".join(TRAINING.format(n, rng.random()) for n in range(8000)).encode()
+    elif shape == "lines of random words":
+        data = "\n".join(" ".join(rng.choices(WORDS, k=20)) for _ in range(10_000)).encode()
     elif shape == "one line of base64":
         data = base64.b64encode(rng.randbytes(750_000))
     else:
@@ -34,9 +40,10 @@ def measure(shape: str, megabytes: int) -> tuple[float, float]:
     """CPU seconds and peak megabytes. The fault comes last, so all of the log has to be read."""
     command = [sys.executable, "-m", "cudaup", "diagnose", "-", "--json"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    block = megabyte(shape, random.Random(0))
-    for _ in range(megabytes):
-        child.stdin.write(block)
+    rng = random.Random(0)
+    blocks = [megabyte(shape, rng) for _ in range(min(megabytes, 10))]
+    for number in range(megabytes):
+        child.stdin.write(blocks[number % 10])
     child.stdin.write(FAULT)
     child.stdin.close()
     assert json.load(child.stdout)["findings"][0]["id"] == "gpu-fell-off-bus"
@@ -45,7 +52,12 @@ def measure(shape: str, megabytes: int) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    for shape in ("training log", "one line of base64", "one line of near misses"):
+    for shape in (
+        "training log",
+        "lines of random words",
+        "one line of base64",
+        "one line of near misses",
+    ):
         for size in [int(word) for word in sys.argv[1:]] or (0, 10, 100):
             seconds, memory = measure(shape, size)
             print(f"{shape:24} {size:4} MB {seconds:7.2f} s {memory:5.0f} MB", flush=True)

@@ -129,7 +129,7 @@ class _Remedies:
     def _for_this_gpu(self, package: Package, capability: str) -> Remedy | None:
         if package.name == "torch":
             return None if package.conda else self._torch(package.version, Version(capability))
-        if not package.uses_torch:
+        if package.conda or not package.uses_torch:
             where = "A newer" if "new" in self.problem.cause else "An older"
             return f"{where} release of it may have them. If none has, build it from source.", ""
         fix, command = self._rebuild(package, "for this GPU")

@@ -103,6 +103,8 @@ def _phrase_test(text: str) -> Callable[[str], bool]:
     vocabulary = b" ".join(set(data.translate(_ONLY_LETTERS).split()))
     unspaced = data.translate(None, b" \n").replace(b"nvrm:", b"")
 
+    known = cache(vocabulary.__contains__)
+
     @cache
     def has(phrase: str) -> bool:
         words = sorted(phrase.encode().translate(_ONLY_LETTERS).split(), key=len, reverse=True)
@@ -110,7 +112,6 @@ def _phrase_test(text: str) -> Callable[[str], bool]:
             return False
         return words == [phrase.encode()] or phrase.replace(" ", "").encode() in unspaced
 
-    known = cache(vocabulary.__contains__)
     return has
 
 
@@ -138,9 +139,9 @@ def _thinned(log: TextIO) -> Iterator[str]:
         lines, shapes = data.split(b"\n"), data.translate(None, b"0123456789abcdef .-").split(b"\n")
         rest = lines[:1]
         for line, shape in zip(lines[1:-1], shapes[1:-1], strict=True):
-            if shape not in has_codes:
+            if seen[shape] >= _REPEATS and shape not in has_codes:
                 has_codes[shape] = bool(_CODES.search(line))
-            key = b" ".join([shape, *_CODES.findall(line)]) if has_codes[shape] else shape
+            key = b" ".join([shape, *_CODES.findall(line)]) if has_codes.get(shape) else shape
             seen[key] += 1
             if seen[key] <= _REPEATS:
                 rest.append(line)

@@ -70,7 +70,7 @@ def read(gpus: Sequence[int], folders: Sequence[str], strict: bool) -> Iterator[
 def _summary(package: Package) -> Dict[str, Any]:
     distribution = package.distribution
     origin, vcs = distribution.origin, distribution.origin.get("vcs_info")
-    source = distribution.folder
+    source = distribution.folder if os.path.isdir(distribution.folder) else ""
     if vcs:
         source = f"{vcs['vcs']}+{re.sub(r'//[^/]*:[^/]*@', '//', origin['url'])}@{vcs['commit_id']}"
     return {
@@ -126,7 +126,7 @@ def _overlaps(environment: Environment) -> Iterator[Problem]:
     torch = environment.distributions.get("torch")
     for path, owners in environment.owners.items():
         winner = environment.owner(path)
-        for loser in owners if winner else ():
+        for loser in (each for each in owners if winner and each is not winner):
             is_gpu = NVIDIA_WHEEL.match(loser.name) or loser.name in environment.packages
             if not (winner and is_gpu and loser.libraries[path] not in (0, os.path.getsize(path))):
                 continue

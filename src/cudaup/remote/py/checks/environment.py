@@ -116,7 +116,9 @@ class Environment:
         """The one that wrote the file last, going by its size."""
         size = os.path.getsize(path) if os.path.exists(path) else None
         owners = self.owners.get(path, [])
-        return next((each for each in owners if each.libraries[path] in (size, 0)), None)
+        # conda and patchelf change a file after it has been listed.
+        fitting = (each for each in owners if len(owners) == 1 or each.libraries[path] in (size, 0))
+        return next(fitting, None)
 
     def has_kernels(self, distribution: Distribution) -> bool:
         """Going by the files that are still its own."""
@@ -163,6 +165,10 @@ def _opened(distribution: Distribution) -> List[str]:
         return [_cudart(f"{plugin.group(1)}.0")]
     if distribution.name not in TENSORFLOW:
         return []
+    for cuda in (13, 12):  # Later releases name theirs only in an extra.
+        for pin in distribution.requires(f"nvidia-cudnn-cu{cuda}", extras=True):
+            oldest = re.findall(r"[=>]=(\d+)", pin)
+            return [_cudart(f"{cuda}.0"), *(f"libcudnn.so.{major}" for major in oldest)]
     pattern = glob.escape(distribution.site) + "/tensorflow*/python/platform/build_info.py"
     info = "".join(map(contents, glob.glob(pattern)))
     built = dict(re.findall(r"\b(cuda|cudnn)_version(?:_number)?\W+(\d[\d.]*)", info))
