@@ -147,6 +147,9 @@ perform() {
     status=$?
     kill $! 2>/dev/null
     snapshot_written
+    # uv leaves its lock files writable for everyone.
+    find "$cache/uv" -name 'archive-*' -prune -o -type f -name '*.lock' -perm -002 \
+        -exec chmod go-w {} + 2>/dev/null
     share "$work" "$cache"
     for mark in "$state"/store/*.incomplete; do share "${mark%.*}"; done
     # In a subshell: writing to a lost connection must not stop the recovery that follows.
