@@ -87,8 +87,10 @@ def wheels(tmp_path_factory):
     for version in ("1.26", "2.0"):
         add("numpy", version)
     for version in ("0.6.0", "0.7.0"):
-        add("jax", version, requires=[f"jax-cuda12-plugin=={version}; extra == 'cuda12'"])
+        extras = ["jaxlib==0.5.0; extra == 'ci'", f"jaxlib=={version}; extra == 'cuda12'"]
+        add("jax", version, requires=[*extras, f"jax-cuda12-plugin=={version}; extra == 'cuda12'"])
         add("jax_cuda12_plugin", version)
+        add("jaxlib", version)
     return folder
 
 

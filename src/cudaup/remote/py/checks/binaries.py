@@ -170,7 +170,12 @@ def _jax_plugins(installed: Dict[str, Distribution]) -> Iterator[Problem]:
     pairs += [(installed[name], name.replace("plugin", "pjrt")) for name in plugins]
     for user, name in pairs:
         allowed = user.requires(name) or user.requires(name, extras=True)
-        if name in installed and allowed and not satisfies(installed[name].version, allowed[0]):
+        # Some extras, such as jax's `ci`, name an earlier release.
+        if (
+            name in installed
+            and allowed
+            and not any(satisfies(installed[name].version, each) for each in allowed)
+        ):
             detail = f"{installed[name]} is of another release than {user}"
             evidence = f"{user} requires {name}{allowed[0]}"
             yield Problem("package-mismatch", name, detail, evidence, about)
