@@ -6,7 +6,16 @@ faults, the failed checks and what `remedies` makes of an environment's problems
 """
 
 from cudaup.diagnose.findings import Diagnosis, Finding
-from cudaup.diagnose.machine import examine, from_report
+from cudaup.diagnose.machine import advice, examine, from_report
 from cudaup.diagnose.rank import Clues, from_stream, from_text
 
-__all__ = ["Clues", "Diagnosis", "Finding", "examine", "from_report", "from_stream", "from_text"]
+__all__ = [
+    "Clues",
+    "Diagnosis",
+    "Finding",
+    "advice",
+    "examine",
+    "from_report",
+    "from_stream",
+    "from_text",
+]

@@ -25,10 +25,6 @@ class Finding:
     command: str = ""
     """A shell command that carries the fix out, where one follows from the evidence."""
 
-    @property
-    def advice(self) -> str:
-        return self.fix if self.command in self.fix else f"{self.fix} Run `{self.command}`."
-
 
 @dataclass(frozen=True)
 class Diagnosis:

@@ -40,6 +40,7 @@ def examine(
 
     targets.require_installed(host, request)
     target = replace(targets.target_for(host, request, host.installed), pythons=pythons)
+    integrity = targets.integrity_checks(host)
     if pythons or request.gpu or log:
         gpus = (request.gpu,) if request.gpu else host.machine.gpus
         capabilities = tuple(int(str(g.capability).replace(".", "")) for g in gpus if g.known)
@@ -48,13 +49,25 @@ def examine(
             if check.name.startswith("python") and pythons:
                 raise BadInput(f"--python must name an interpreter that runs: {check.detail}.")
         # A card that was only named has nothing to do with this host's driver.
-        diagnosis = from_report(report, catalog, None if request.gpu else host)
+        diagnosis = from_report(
+            Report((*report.checks, *integrity)), catalog, None if request.gpu else host
+        )
         if log:
             return _with_log(diagnosis, log, catalog)
         if diagnosis.findings or request.gpu or not (host.machine.gpus or host.machine.driver):
             return diagnosis if diagnosis.findings else replace(diagnosis, verdict="benign")
-    checks = (*verify(target).checks, *targets.integrity_checks(host))
-    return from_report(Report(checks), catalog, host)
+    return from_report(Report((*verify(target).checks, *integrity)), catalog, host)
+
+
+def advice(check: Check, host: Host, catalog: Catalog) -> str:
+    """What to do about one failed check, if its cause is known. Other faults stay out."""
+    diagnosis = from_report(
+        Report((check,)), catalog, host if check.name in _DRIVERS_CHECKS else None
+    )
+    if diagnosis.verdict != "fault":
+        return ""
+    first = diagnosis.findings[0]
+    return first.fix if first.command in first.fix else f"{first.fix} Run `{first.command}`."
 
 
 def from_report(report: Report, catalog: Catalog, host: Host | None = None) -> Diagnosis:

@@ -29,9 +29,8 @@ def of_script(
 
 def of_report(report: Report, host: Host, catalog: Catalog) -> str:
     check = report.failures[0]
-    diagnosis = diagnose.from_report(report, catalog, host)
-    fix = f" {diagnosis.findings[0].advice}" if diagnosis.verdict == "fault" else ""
-    return f"The {check.name} check failed: {check.detail.rstrip('.')}.{fix}"
+    fix = diagnose.advice(check, host, catalog)
+    return f"The {check.name} check failed: {check.detail.rstrip('.')}. {fix}".rstrip()
 
 
 def _diagnosed(log: list[str], catalog: Catalog) -> str | None:
