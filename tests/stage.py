@@ -27,7 +27,7 @@ class Stage:
         return cls(host, inventory, driving.trusting(mirror, folder))
 
     def cudaup(self, command, *flags):
-        asks = () if command in ("plan", "verify", "history") else ("-y",)
+        asks = () if command in ("plan", "status", "verify", "history") else ("-y",)
         return driving.cudaup(command, self.inventory, *asks, "--json", *flags, env=self.env)
 
     def apply(self, *flags):

@@ -30,6 +30,7 @@ def test_an_update_is_said_held_back_and_taken(stage, mirror, distro, source):
     before = on.host.snapshot()
     plan = on.succeeds("plan")
     assert NEWEST in plan["advisories"][0] and plan["steps"] == []
+    assert on.succeeds("status")["update"] == NEWEST
     assert changes(before, on.host.snapshot()) == []
 
     on.host.run(UPGRADE[distro], user="root")
