@@ -6,7 +6,6 @@ from importlib.resources import files
 
 import driving
 import pytest
-from distros.archives import Archives
 from lab.repos import nvidia
 from lab.repos.package import Package
 from stage import eventually
@@ -27,9 +26,7 @@ def on_each(*quick):
 
 
 @pytest.fixture
-def start(stage, mirror, tmp_path, distro):
-    if "suse" in distro:
-        Archives(mirror, tmp_path).cudnn("9.14.0.64", "12")
+def start(stage, distro):
     tools = ["python3"] if "suse" in distro else []
     return lambda **kind: stage(distro=distro, tools=tools, **kind)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import driving
 import pytest
-from distros.archives import Archives
 from lab.cache import call
 from lab.repos import distros, keys
 from lab.repos.package import Package
@@ -49,12 +48,9 @@ def on_each(*distros, default=()):
 
 
 @pytest.fixture
-def start(stage, mirror, tmp_path):
+def start(stage):
     def start(distro, **kind):
-        if distro != LEAP:
-            return stage(distro=distro.name, **kind)
-        Archives(mirror, tmp_path).cudnn("9.14.0.64", "12")
-        return stage(distro=distro.name, tools=["python3"], **kind)
+        return stage(distro=distro.name, tools=["python3"] if distro == LEAP else [], **kind)
 
     return start
 
@@ -81,7 +77,7 @@ def test_versions_land_hold_and_change(start, mirror, distro):
     assert on.driver_versions() == {on.loaded} == {"580.178.04"}
     assert {name[-4:] for name in installed if "nvcc" in name} == {distro.cuda.replace(".", "-")}
     cudnn = {version for name, version in installed.items() if "cudnn" in name}
-    assert cudnn == (set() if distro == LEAP else {"9.14.0.64-1"})
+    assert cudnn == {"9.14.0.64-1"}
     assert not (on.host.root / "usr/share/nvidia-desktop").exists()
     assert len(list((on.host.root / "boot").glob("vmlinuz-*"))) == 1
     fetched = [request.path for request in mirror.requests if request.path.endswith(".rpm")]

@@ -20,15 +20,16 @@ NOTHING = Stack((), DriverChoice("none"), NO_CUDA, None)
 
 
 def checked(context: PlanContext, steps: Sequence[Step]) -> tuple[Step, ...]:
-    """Look for all of NVIDIA's packages before the first of them, gigabytes, is downloaded."""
+    """Look for all of NVIDIA's packages once its repository is reached, before any download."""
     asking = [step for step in steps if _takes_packages(step)]
     if not asking:
         return tuple(steps)
     wanted = [step.lock_request for step in asking if step.lock_request]
     checks = [call("require_offered", each.version, *each.names) for each in wanted]
     checks += [call("require_offered", f"{e.release}-*", e.names[0]) for e in wanted if e.release]
-    first = asking[0]
-    at = first.preflight.index(manager_for(context).from_nvidia[-1]) + 1
+    reached = manager_for(context).from_nvidia[-1]
+    first = next(step for step in steps if reached in step.preflight)
+    at = first.preflight.index(reached) + 1
     preflight = (*first.preflight[:at], *checks, *_doubt(context, steps), *first.preflight[at:])
     return tuple(replace(first, preflight=preflight) if step is first else step for step in steps)
 
