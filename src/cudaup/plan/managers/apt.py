@@ -141,7 +141,7 @@ class Apt(Manager):
             if (name := f"linux-headers-{flavour}") not in host.packages:
                 version = host.packages[f"linux-image-{flavour}"].version
                 headers = f'$([ -n "${{kernel:-}}" ] || {sh("following_headers", name, version)})'
-                specs.append(Call(headers, f"{name}, unless it would bring a kernel"))
+                specs.append(Call(headers, f"{name} unless it would bring a kernel"))
         return specs
 
 
