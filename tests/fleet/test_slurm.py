@@ -81,6 +81,7 @@ def test_an_update_goes_through_one_node_at_a_time_and_waits_for_a_job(fleet):
 def test_a_bad_driver_leaves_one_node_rolled_back_and_drained_with_the_reason(fleet):
     cluster = fleet.cluster
     logs = {host: (host.root / "var/log/dpkg.log").read_text() for host in cluster.hosts}
+    drivers = loaded(cluster)
     fleet.mirror.publish("ubuntu2404", driver=BROKEN, broken=True)
 
     ran = driving.cudaup("apply", fleet.inventory, "-y", "--json", "--update", env=fleet.env)
@@ -91,7 +92,7 @@ def test_a_bad_driver_leaves_one_node_rolled_back_and_drained_with_the_reason(fl
     states = cluster.states()
     state, reason = states.pop(touched.name)
     assert state == "drained" and f'{BROKEN}" failed' in reason
-    assert set(states.values()) == {IN_SERVICE} and loaded(cluster) == [FIXED] * 4
+    assert set(states.values()) == {IN_SERVICE} and loaded(cluster) == drivers
 
     again = driving.cudaup("apply", fleet.inventory, "-y", "--limit", touched.name, env=fleet.env)
     assert again.status == 0, again
