@@ -32,8 +32,8 @@ def test_one_host_is_installed_beside_an_unreachable_and_an_impossible_one(lab, 
     assert on.host.snapshot() == before
     real = run("-y")
     assert re.findall(r"(?m)^\[sound\] +(\S.*)", real.stderr).count("Verifying") == 1
-    taken = re.findall(r"(?m)^\[sound\] +((?:Install|Load|Set|Activate) .*)", real.stderr)
-    assert [line[:30] for line in taken] == [line[:30] for line in planned] and len(planned) == 7
+    taken = re.findall(r"(?m)^\[sound\] +((?:Install|Load|Set|Activate|Update) .*)", real.stderr)
+    assert [line[:30] for line in taken] == [line[:30] for line in planned] and len(planned) == 8
     assert "== sound Took 8 steps. No check failed." in real.text
     assert "For torch, run /opt/cudaup/envs/torch/bin/python" in real.text
     assert not (kepler.root / "opt/cudaup").exists()

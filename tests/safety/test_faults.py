@@ -47,7 +47,7 @@ def test_a_disk_that_is_too_small(on):
 def test_conda_forge_is_out_of_reach(on, module_lab):
     alias = f"CONDA_CHANNEL_ALIAS=http://127.0.0.1:{module_lab.unreachable().port}"
     on.host.run(f"echo {alias} >>/etc/environment", user="root")
-    error = on.error("apply", "--torch", "2.7")
+    error = on.error("apply", "--torch", "2.7", "--python", "3.12")
     on.host.run("sed -i /^CONDA_/d /etc/environment", user="root")
     assert "cannot be reached" in error and "Nothing was changed" in error
 
