@@ -66,6 +66,7 @@ def test_nvidias_packages_for_debian(stage, release, first, second):
         assert on.driver_versions() == {on.loaded} and on.loaded.startswith(branch)
 
 
+@pytest.mark.slow
 def test_cudnn_8_is_the_build_for_this_cuda(stage):
     on = stage(distro="ubuntu-22.04")
     request = ("--cuda", "11.8", "--cudnn", "8.9")

@@ -8,10 +8,9 @@ from distros.archives import cudnn_files, toolkit_files
 from lab.repos.package import script, tarball
 
 from cudaup.model.task import Apply, Remove, Rollback
-from cudaup.runner import Rollout, converge, micromamba
+from cudaup.runner import Rollout, converge
 
 pytestmark = pytest.mark.slow
-REAL_MICROMAMBA = micromamba.payload
 
 
 def packages(releases, cudnns):
@@ -39,8 +38,7 @@ def packages(releases, cudnns):
 
 
 @pytest.fixture
-def channel(prefix, mirror, monkeypatch):
-    monkeypatch.setattr(micromamba, "payload", REAL_MICROMAMBA)
+def channel(prefix, mirror):
     prefix.env["CONDA_CHANNEL_ALIAS"] = mirror.url
 
     def publish(releases, cudnns):

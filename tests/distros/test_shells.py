@@ -27,6 +27,7 @@ def bare(prefix):
     return bare_host(describe(known, os="rocky-9", gpu=known.gpu("T4")), prefix, known)
 
 
+@pytest.mark.slow
 def test_every_login_shell_gets_the_toolkit_and_the_components_until_removal(stage):
     on = stage(tools=TOOLS)
     host = on.host

@@ -107,4 +107,8 @@ def test_a_system_wide_host_with_its_lock_catalog_and_config(stage, mirror, rele
     assert on.driver_versions() == {on.loaded} == {"570.211.01"}
     assert "release 12.6" in on.host.run("nvcc --version").stdout
     on.succeeds("remove")
-    assert (changes(bare[0], on.host.snapshot(SETTINGS)), on.host.packages()) == ([], bare[1])
+    assert changes(bare[0], on.host.snapshot(SETTINGS)) == []
+    # That release upgraded the kernel as it installed the driver, and kernels stay.
+    assert all(
+        name.startswith("linux-") for name, _ in on.host.packages().items() ^ bare[1].items()
+    )

@@ -97,11 +97,8 @@ def test_a_changed_hash_stops_the_install(stage, tmp_path, part):
     assert "hash" in error.lower(), error
 
 
-@pytest.mark.parametrize(
-    "distro",
-    ["ubuntu-24.04"]
-    + [pytest.param(name, marks=pytest.mark.slow) for name in ("rocky-9", "opensuse-leap-15.6")],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("distro", ["ubuntu-24.04", "rocky-9", "opensuse-leap-15.6"])
 def test_a_lock_with_archives_and_components_converges(stage, mirror, tmp_path, distro):
     on = stage(distro=distro, gpus=["20b0"])
     archives = Archives(mirror, tmp_path)
