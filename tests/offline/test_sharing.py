@@ -1,7 +1,5 @@
 """A prefix's cache, with real uv."""
 
-import os
-
 from standin import wheels
 
 from cudaup.model.task import Clean, Remove
@@ -23,9 +21,9 @@ def test_environments_share_libraries_and_no_change(prefix):
 
     # Whoever forces a write to a shared file gets whole environments back from one more run.
     (a / LIBRARY).chmod(0o644)
-    os.truncate(a / LIBRARY, 10)
+    (a / LIBRARY).write_text("y" * (2 << 20))
     prefix.apply("2.7.1", cuda_env="b")
-    assert {(prefix.site(name) / LIBRARY).stat().st_size for name in "abc"} == {2 << 20}
+    assert {(prefix.site(name) / LIBRARY).read_text()[0] for name in "abc"} == {"x"}
 
     prefix.do(Clean())
     prefix.apply("2.7.1", cuda_env="d")

@@ -30,6 +30,9 @@ VENV = re.compile(
     r"pyvenv\.cfg|lib64|\.gitignore|CACHEDIR\.TAG|bin/(python[\d.]*|(de)?activate[._\w]*|pydoc\.bat)"
     r"|lib/[^/]+/site-packages/_virtualenv\.(py|pth)"
 )
+RECORD = re.compile(
+    r"(?P<site>lib/[^/]+/site-packages)/(?P<name>[^/]+)-(?P<version>[^/]+)\.dist-info/RECORD"
+)
 LIBRARY = re.compile(r"\.so(\.\d+)*$")
 MAX_NAMED = 20
 SEARCH_SECONDS, SEARCH_DEPTH = 10, 5
@@ -56,58 +59,82 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def walk(folder: str) -> Dict[str, os.stat_result]:
+    """All that is under a folder and is no folder, by its path from there."""
+    files, folders = {}, [""]
+    for inside in folders:
+        try:
+            entries = list(os.scandir(f"{folder}/{inside}"))
+        except OSError:
+            continue
+        for entry in entries:
+            try:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{inside}{entry.name}/")
+                else:
+                    files[inside + entry.name] = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+    return files
+
+
 class Build:
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.files = dict(self._walk(""))
+        self.files = walk(folder)
         rows = (line.partition(" ") for line in self._lines(".manifest"))
         self.manifest = {path: int(size) for size, _, path in rows if size.isdigit()}
+        sealed = self.files[".manifest"].st_mtime if self.manifest else 0
+        self.untouched = {
+            path
+            for path, now in self.files.items()
+            if self.manifest.get(path) == now.st_size and now.st_mtime <= sealed
+        }
         pins = (line.partition("==") for line in self._lines(".installed"))
         self.built_with = {canonical(name): version for name, _, version in pins if version}
-        self.wheels: Dict[str, str] = {}
-        self.recorded: Dict[str, List[Recorded]] = {}
-        for path in self.files:
-            found = re.fullmatch(
-                r"(lib/[^/]+/site-packages)/([^/]+)-([^/]+)\.dist-info/RECORD", path
-            )
-            if found:
-                self._read_record(path, *found.groups())
+        records = (RECORD.fullmatch(path) for path in self.files if path.endswith("/RECORD"))
+        self._records = [record for record in records if record]
+        self.wheels = {canonical(each["name"]): each["version"] for each in self._records}
+        self._recorded: Dict[str, List[Recorded]] = {}
 
     def _lines(self, path: str) -> List[str]:
         return read_lines(f"{self.folder}/{path}")
 
-    def _walk(self, inside: str) -> Iterator[Tuple[str, os.stat_result]]:
-        try:
-            entries = list(os.scandir(f"{self.folder}/{inside}"))
-        except OSError:
-            return
-        for entry in entries:
-            with suppress(FileNotFoundError):
-                if entry.is_dir(follow_symlinks=False):
-                    yield from self._walk(f"{inside}{entry.name}/")
-                else:
-                    yield inside + entry.name, entry.stat(follow_symlinks=False)
-
-    def _read_record(self, record: str, site: str, name: str, version: str) -> None:
-        package, written = canonical(name), self.files[record].st_mtime
-        self.wheels[package] = version
-        with suppress(csv.Error):
-            for row in csv.reader(self._lines(record)):
-                path, digest, size = [*row, "", "", ""][:3]
-                entry = Recorded(package, digest, int(size) if size.isdigit() else None, written)
-                self.recorded.setdefault(os.path.normpath(f"{site}/{path}"), []).append(entry)
+    @property
+    def recorded(self) -> Dict[str, List[Recorded]]:
+        """What the packages say of each file. It is slow to read, and seldom needed."""
+        while self._records:
+            record = self._records.pop()
+            package, written = canonical(record["name"]), self.files[record[0]].st_mtime
+            with suppress(csv.Error):
+                for row in csv.reader(self._lines(record[0])):
+                    path, digest, size = [*row, "", "", ""][:3]
+                    entry = Recorded(
+                        package, digest, int(size) if size.isdigit() else None, written
+                    )
+                    path = os.path.normpath(f"{record['site']}/{path}")
+                    self._recorded.setdefault(path, []).append(entry)
+        return self._recorded
 
     def lost(self) -> List[str]:
-        """Files that are gone or cut short. An edited script is someone's choice, and no loss."""
-        lost = []
-        for path, size in self._expected().items():
-            now = self.files.get(path)
-            # Another package may have put its own in the place, as pillow-simd does.
-            sizes = {size, *(entry.size for entry in self.recorded.get(path, ()))}
-            resized = now and size and stat.S_ISREG(now.st_mode) and now.st_size not in sizes
-            if not now or (resized and (LIBRARY.search(path) or not now.st_size)):
-                lost.append(path)
-        return [path for path in lost if not GENERATED.search(path)] + self._lost_packages()
+        """The files and packages that the build can no longer work with."""
+        is_as_built = self.manifest and len(self.untouched) == len(self.manifest)
+        expected = {} if is_as_built else self._expected()
+        paths = (path for path, size in expected.items() if self._is_lost(path, size))
+        return [path for path in paths if not GENERATED.search(path)] + self._lost_packages()
+
+    def _is_lost(self, path: str, size: Optional[int]) -> bool:
+        """Gone, cut short or overwritten. An edited script is someone's choice, and no loss."""
+        now = self.files.get(path)
+        if not now or path in self.untouched or not stat.S_ISREG(now.st_mode):
+            return not now
+        # Another package may have put its own in the place, as pillow-simd does.
+        sizes = {size, *(entry.size for entry in self.recorded.get(path, ()))}
+        resized = bool(size) and now.st_size not in sizes
+        if not LIBRARY.search(path):
+            return resized and not now.st_size
+        # root can write into a shared library, and so into every build that has it.
+        return resized or bool(self.manifest and now.st_nlink > 1 and not self._is_ours(path))
 
     def _expected(self) -> Dict[str, Optional[int]]:
         """The size of each file that has to be there. pip may replace or remove the others."""
@@ -145,11 +172,12 @@ class Build:
             return set(self.files)
         condas = {
             path
-            for meta in self.files
-            if re.search(r"(^|/)conda-meta/[^/]*\.json$", meta) and not self.manifest
+            for meta in (() if self.manifest else self.files)
+            if re.search(r"(^|/)conda-meta/[^/]*\.json$", meta)
             for path in self._conda_files(meta)
         }
-        return {path for path in self.files if path in condas or self._is_ours(path)}
+        others = self.files.keys() - self.untouched
+        return self.untouched | {path for path in others if path in condas or self._is_ours(path)}
 
     def _is_ours(self, path: str) -> bool:
         now = self.files[path]
@@ -163,8 +191,7 @@ class Build:
             if path in self.manifest or (LIBRARY.search(path) and target.startswith(prefix)):
                 return True
         if self.manifest:
-            edited = now.st_mtime > self.files[".manifest"].st_mtime
-            return self.manifest.get(path) == now.st_size and not edited
+            return path in self.untouched
         # Release 0.1 wrote no manifest. Copying a file in sets its ctime, whatever the options.
         marker = self.files.get(".complete") or self.files.get(".deleting")
         is_older = marker and now.st_ctime <= marker.st_mtime
@@ -189,6 +216,8 @@ class Build:
 
     def foreign(self, ours: Set[str]) -> List[str]:
         """The other files. A folder that holds nothing of ours stands for all that is in it."""
+        if len(ours) == len(self.files):
+            return []
         shared = {path[: slash.end()] for path in ours for slash in re.finditer("/", path)}
         names = set()
         for path in self.files.keys() - ours:
@@ -300,9 +329,8 @@ def delete(folder: str, running: Dict[str, str]) -> None:
     for path in sorted(Build(folder).ours(), key=turn):
         try:
             os.unlink(f"{folder}/{path}")
-        except (
-            PermissionError
-        ):  # In a group's prefix, a member's own pip or Python made its folder.
+        except PermissionError:
+            # In a group's prefix, a member's own pip or Python made its folder.
             denied = os.path.dirname(f"{folder}/{path}")
     if denied:
         print(f"cudaup-note: Left what only another user may delete, such as {denied}.")
