@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cudaup.model.host import Contents, Host
-from cudaup.model.installed import Environment, Toolkit, named
+from cudaup.model.installed import Environment, named
 from cudaup.model.lock import Pin
-from cudaup.model.stack import Framework
-from cudaup.plan import integrity, packages, usage
-from cudaup.plan.actions import Action, Call, Conda, File, Pip, Tool, call, command, sh
+from cudaup.plan import hook, integrity, julia, packages, usage
+from cudaup.plan.actions import Action, Call, Conda, Pip, Tool, call, command, sh
 from cudaup.plan.context import PlanContext
 from cudaup.plan.locked import wheel_drift
 from cudaup.plan.sources import conda
 from cudaup.plan.steps import LockRequest, Step
-from cudaup.remote import source
 
 ALWAYS = ("ipykernel", "pip")
 
@@ -29,59 +27,13 @@ def provide(context: PlanContext, recipe: Environment) -> tuple[Environment, lis
         # What was asked may differ though the answer does not.
         return replace(current, packages=wanted.packages), []
     if wanted.python is None:
-        return _julia(context, wanted)
+        return julia.provide(context, wanted)
     wanted = replace(wanted, folder=_folder(context, wanted, current))
     alike = current.folder if current and _solved(current) == _solved(wanted) else ""
     steps = _build(context, wanted, current, recipe.folder or alike)
     if current and _is_customised(context.host, current.folder):
         steps.append(_carry_over(context, current, wanted))
     return wanted, steps
-
-
-def hook(environment: Environment) -> list[File]:
-    """The files that Python runs at its start. They are no part of the build's identity."""
-    calls = ["import _cudaup", "_cudaup.stay_on_this_build()"]
-    toolkit, solved = environment.loaded_toolkit, environment.packages
-    folders, home = (list(toolkit.libraries), toolkit.home) if toolkit else ([], "")
-    # PyTorch and today's JAX find their own wheels.
-    modules = [e.name for e in environment.frameworks if e.name == "tensorflow" or e.links]
-    for module in (*modules, *(solved.preload if solved else ())):
-        calls.append(f"_cudaup.watch({module!r}, {folders!r}, {home!r})")
-    for each in environment.frameworks:
-        if toolkit and each.name not in modules and _loads_same(each, toolkit):
-            # Whichever is imported first, the process must get the toolkit's, which are newer.
-            calls.append(f"_cudaup.watch({each.name!r}, {folders!r}, '')")
-    if environment.has("torch"):
-        calls.append(f"_cudaup.for_extensions({usage.build_variables(environment)!r})")
-    site = environment.site_packages
-    return [
-        File(f"{site}/_cudaup.py", source("py/hook.py"), in_build=True),
-        File(f"{site}/_cudaup.pth", "; ".join(calls) + "\n", in_build=True),
-    ]
-
-
-def _loads_same(framework: Framework, toolkit: Toolkit) -> bool:
-    """Whether its own CUDA and cuDNN have the sonames of the toolkit's."""
-    ours = (framework.cuda, framework.cudnn)
-    theirs = (toolkit.cuda.version, toolkit.cudnn and toolkit.cudnn.version)
-    return all(
-        str(a).split(".")[0] == str(b).split(".")[0] for a, b in zip(ours, theirs, strict=True)
-    )
-
-
-def hook_updates(host: Host, environments: Sequence[Environment]) -> list[Step]:
-    """Steps for the environments that were built with another cudaup's hook."""
-    return [
-        Step(
-            f"hook-{each.name}",
-            f"Update the start-up hook of environment {each.name}",
-            tuple(hook(each)),
-            done=all(file.is_on(host) for file in hook(each)),
-            housekeeping=True,
-        )
-        for each in environments
-        if each.python and not host.damage(each.folder)
-    ]
 
 
 def additions(host: Host, environment: Environment) -> str:
@@ -275,7 +227,7 @@ def _build(
             *([call("link_nvrtc", f"{site}/nvidia")] if for_cuda_11 else []),
             *(packages.link_programs(wanted, interpreter) if on_conda else []),
             *_claims(wanted),
-            *(Call(file.shell, f"# write {file.path}") for file in hook(wanted)),
+            *(Call(file.shell, f"# write {file.path}") for file in hook.files(wanted)),
             *packages.late_actions(wanted, bytecode, earlier),
             call("note_packages", folder),
             *usage.actions(wanted),
@@ -302,37 +254,3 @@ def _carry_over(context: PlanContext, current: Environment, wanted: Environment)
         f"Carry over, or name, what you added to {wanted.name}" + (f": {theirs}" if theirs else ""),
         (Tool("uv"), call("carry_over", current.folder, wanted.folder, *stack, does=does)),
     )
-
-
-def _julia(context: PlanContext, wanted: Environment) -> tuple[Environment, list[Step]]:
-    [framework] = wanted.frameworks
-    spec, package = framework.requirements
-    label = f"julia-{framework.version}"
-    home, folder = context.folder(label, spec), context.folder("cuda.jl", spec, package)
-    julia = f"{folder}/bin/julia"
-    # Each person's own depot comes first, since the shared one may be root's.
-    wrapper = (
-        "#!/bin/sh\n"
-        f'export JULIA_DEPOT_PATH="${{JULIA_DEPOT_PATH:-$HOME/.julia}}:{folder}/depot:"\n'
-        f'export JULIA_LOAD_PATH="${{JULIA_LOAD_PATH:-@:@v#.#:@stdlib}}:{folder}/project"\n'
-        f'exec {home}/bin/julia "$@"\n'
-    )
-    name, _, version = package.partition("@")
-    add = f'using Pkg; Pkg.add(name="{name}", version="{version}")'
-    depot, project = f"JULIA_DEPOT_PATH={folder}/depot", f"--project={folder}/project"
-    step = Step(
-        "cuda.jl",
-        f"Install CUDA.jl {version}",
-        (
-            call("begin_build", folder),
-            File(julia, wrapper, 0o755, in_build=True),
-            command("env", depot, julia, project, "-e", add),
-            call("stage_build", folder),
-            call("end_build", folder, f"{folder}/project/Manifest.toml", f"{home}/bin/julia"),
-        ),
-        done=context.is_built(folder),
-        download_mb=framework.download_mb,
-        build=folder,
-    )
-    program = conda.build(context, wanted.title, label, home, [spec], [f"{home}/bin/julia"], 300)
-    return replace(wanted, folder=folder), [program, step]

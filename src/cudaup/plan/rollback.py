@@ -10,7 +10,16 @@ from cudaup.model.host import Host
 from cudaup.model.installed import Installed, InstalledComponent, label, named
 from cudaup.model.request import Request
 from cudaup.model.stack import DriverChoice, Library, Stack
-from cudaup.plan import activation, components, driver, environment, integrity, remembered, repair
+from cudaup.plan import (
+    activation,
+    components,
+    driver,
+    environment,
+    hook,
+    integrity,
+    remembered,
+    repair,
+)
 from cudaup.plan.context import PlanContext, manager_name
 from cudaup.plan.remaining import still_to_do
 from cudaup.plan.steps import Plan, Step
@@ -77,7 +86,7 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
     steps += [
         *(components.deactivate(host, each.name) for each in leaving),
         *rebuilds,
-        *environment.hook_updates(host, after.environments),
+        *hook.updates(host, after.environments),
         *components.attach(context, after),
         *activation.steps(host, after, staged),
     ]
