@@ -125,3 +125,22 @@ def test_bare_debian_gets_its_real_driver_and_real_tensorflow(lab, tmp_path, way
     assert ran.status == 3 and statuses(ran)["tensorflow"] == "passed", ran
     assert f"{host.kernel}, x86_64: installed" in host.run("dkms status", user="root").stdout
     host.run("echo '__global__ void k() {}' >k.cu && nvcc -c k.cu", user="guest")
+
+
+@slow
+def test_a_real_project_is_bundled_for_a_described_host(lab, tmp_path):
+    """docopt has no wheel, and the project's own package needs a build backend."""
+    (model := tmp_path / "model").mkdir()
+    (model / "requirements.txt").write_text("ctranslate2==4.6.0\ndocopt==0.6.2\n./tools\n")
+    (model / "tools").mkdir()
+    (model / "tools/setup.py").write_text("import setuptools; setuptools.setup(name='tools')")
+    (model / "tools/tools.py").write_text("X = 1")
+    flags, folder = ("--project", model, "--prefix", "/home/guest/gpu"), tmp_path / "bundle"
+    ran = driving.cudaup("bundle", *flags, "--gpu", "T4", "--os", "debian-12", "-o", folder)
+    assert ran.status == 0, ran
+
+    host = lab.host("12", offline=True)
+    ran = from_bundle(host, lab.inventory(host, user="guest"), folder, {}, *flags, "--gpu", "T4")
+    assert ran.status == 0 and statuses(ran)["packages@model"] == "passed", ran
+    code = "import ctranslate2, docopt, tools; print(tools.X)"
+    assert host.run(f"gpu/envs/model/bin/python -c '{code}'", user="guest").stdout == "1\n"
