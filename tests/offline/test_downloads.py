@@ -13,7 +13,7 @@ import pytest
 
 from cudaup.artifacts import certificates
 from cudaup.artifacts.cache import Cache
-from cudaup.artifacts.relay import Answer, Relay
+from cudaup.artifacts.relay import Relay, Response
 from cudaup.artifacts.upstream import Upstream
 from cudaup.errors import CudaupError
 
@@ -135,8 +135,8 @@ def test_one_hosts_login_fetches_nothing_for_another_and_a_listing_leads_on(tmp_
 
 def test_https_is_answered_under_the_runs_own_certificate(tmp_path):
     class Echo:
-        def answer(self, url, headers):
-            return Answer.of(url.encode(), "text/plain")
+        def get(self, url, headers):
+            return Response.of(url.encode(), "text/plain")
 
     relay, url = Relay(Echo()), "https://source.invalid/a?b"
     (tmp_path / "ca.pem").write_text(certificates.authority())

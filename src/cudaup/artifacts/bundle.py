@@ -11,8 +11,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
-from cudaup.artifacts.cache import Refused, read, sha256_of
-from cudaup.artifacts.relay import Answer
+from cudaup.artifacts.cache import Refused, digest_of, read
+from cudaup.artifacts.relay import Response
 from cudaup.errors import CudaupError
 from cudaup.model.bundle import Bundle, BundledFile
 
@@ -39,7 +39,7 @@ def _damage(bundle: Bundle) -> str | None:
         where = f"The bundle's file {file.name} (files/{file.sha256})"
         try:
             path = path_of(bundle, file)
-            if (path.stat().st_size, sha256_of(path)) != (file.size, file.sha256):
+            if (path.stat().st_size, digest_of(path)) != (file.size, file.sha256):
                 return f"{where} is damaged or cut off. {_AGAIN}"
         except OSError as error:
             return f"{where} cannot be read: {error.strerror}. {_AGAIN}"
@@ -69,22 +69,22 @@ class Bundled:
             if file.url.startswith(mirrors) and (path := _IN_MIRROR.search(unquote(file.url))):
                 self._files[path[0]] = file
 
-    def answer(self, url: str, headers: Mapping[str, str]) -> Answer:
+    def get(self, url: str, headers: Mapping[str, str]) -> Response:
         path = unquote(urlsplit(url).path)
         folder, _, name = path.rstrip("/").rpartition("/")
         in_mirror = _IN_MIRROR.search(path)
         for key in (url, in_mirror and in_mirror[0], name):
             if file := self._files.get(key or ""):
                 tags = {"Content-Type": "application/octet-stream", "ETag": f'"{file.sha256}"'}
-                return Answer(file.size, tags, partial(read, path_of(self._bundle, file)))
+                return Response(file.size, tags, partial(read, path_of(self._bundle, file)))
         if name == "repodata.json.zst":
             index = self._repodata(folder.rpartition("/")[2])
-            return Answer.of(_as_zstd(index.encode()), "application/octet-stream")
+            return Response.of(_as_zstd(index.encode()), "application/octet-stream")
         if path.endswith(("/", ".html")):
             wanted = canonicalize_name(name) if path.endswith("/") else None
             files = [f for f in self._bundle.files if f.project and wanted in (None, f.project)]
             if files:
-                return Answer.of("\n".join(map(_link, files)).encode(), "text/html")
+                return Response.of("\n".join(map(_link, files)).encode(), "text/html")
         if _PACKAGE.search(name):
             self.problems.append(
                 f"The bundle has no {name}. Make it again from a host in the state of this one."

@@ -27,7 +27,7 @@ from cudaup.errors import CudaupError
 CHUNK = 3 << 16
 """A multiple of three, so that pieces in base64 can be joined."""
 TRIES = 3
-"""A try that gains ground is not counted."""
+"""A try that adds to the file is not counted."""
 KEPT_HEADERS = ("Content-Type", "ETag", "Last-Modified", "Cache-Control")
 UNUSED_DAYS = 30
 
@@ -44,7 +44,9 @@ class Refused(CudaupError):
 
 
 @dataclass
-class Entry:
+class Metadata:
+    """What is known of a URL's content. The hash is empty until all of it has arrived."""
+
     sha256: str = ""
     size: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
@@ -55,8 +57,8 @@ class Entry:
         return self.headers.get("ETag") or self.headers.get("Last-Modified")
 
 
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
+def digest_of(path: Path, algorithm: str = "sha256") -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
     for chunk in read(path):
         digest.update(chunk)
         time.sleep(0)  # Other hosts' connections go on meanwhile.
@@ -100,7 +102,7 @@ class Cache:
     def has(self, sha256: str) -> bool:
         """Whether the file is there and whole. It then counts as used."""
         path = self.path(sha256)
-        if not (path.is_file() and sha256_of(path) == sha256):
+        if not (path.is_file() and digest_of(path) == sha256):
             return False
         os.utime(path, (time.time(), path.stat().st_mtime))
         return True
@@ -124,7 +126,7 @@ class Cache:
             return self.path(digest)
         download = self.start(url)
         path = self.path(download.finished().sha256)
-        if digest and digest != (path.name if len(digest) == 64 else _md5(path)):
+        if digest and digest != (path.name if len(digest) == 64 else digest_of(path, "md5")):
             path.unlink()
             download.error = CudaupError(f"{shown(url)} does not have the expected hash.")
             raise download.error
@@ -132,7 +134,7 @@ class Cache:
 
     def add(self, file: Path) -> Path:
         """Take in a copy of one of the controller's files."""
-        if not self.has(digest := sha256_of(file)):
+        if not self.has(digest := digest_of(file)):
             shutil.copyfile(file, draft := self.folder / "parts" / f"{digest}-{os.getpid()}")
             draft.replace(self.path(digest))
         return self.path(digest)
@@ -144,29 +146,29 @@ class Download:
     def __init__(
         self, cache: Cache, key: str, url: str, headers: Mapping[str, str], guard: Guard | None
     ) -> None:
-        self.entry = Entry()
+        self.metadata = Metadata()
         self.error: CudaupError | None = None
         self._cache, self._url, self._headers, self._guard = cache, url, headers, guard
-        self._path, self._note = cache.folder / "parts" / key, cache.folder / "urls" / key
+        self._path, self._metadata_file = cache.folder / "parts" / key, cache.folder / "urls" / key
         self._received, self._changed = 0, threading.Condition()
         self._is_announced = False
         threading.Thread(target=self._run, daemon=True).start()
 
-    def announced(self) -> Entry:
+    def announced(self) -> Metadata:
         """Wait until its size and headers are known."""
         self._wait(lambda: self._is_announced)
-        return self.entry
+        return self.metadata
 
-    def finished(self) -> Entry:
-        self._wait(lambda: bool(self.entry.sha256))
-        return self.entry
+    def finished(self) -> Metadata:
+        self._wait(lambda: bool(self.metadata.sha256))
+        return self.metadata
 
     def read(self, start: int) -> Iterator[bytes]:
         with self._changed:
             file = self._path.open("rb")
         with file:
             file.seek(start)
-            while file.tell() != self.entry.size:
+            while file.tell() != self.metadata.size:
                 self._wait(lambda: self._received > file.tell())
                 yield file.read(min(CHUNK, self._received - file.tell()))
 
@@ -195,13 +197,13 @@ class Download:
                 self.error = error if isinstance(error, CudaupError) else other
 
     def _fetch(self) -> None:
-        known, failures = self._noted(), 0
+        known, failures = self._stored(), 0
         is_cached = bool(known.sha256) and self._cache.has(known.sha256)
         # Without a validator, nothing says that the rest belongs to the same file.
         if known.sha256 or not known.validator:
             self._path.unlink(missing_ok=True)
         self._path.touch()
-        self.entry.headers = {} if known.sha256 else known.headers
+        self.metadata.headers = {} if known.sha256 else known.headers
         while failures < TRIES:
             before = self._path.stat().st_size
             try:
@@ -214,15 +216,15 @@ class Download:
                 failures += self._path.stat().st_size <= before
                 continue
             size = self._path.stat().st_size
-            return self._finish(replace(self.entry, sha256=sha256_of(self._path), size=size))
+            return self._finish(replace(self.metadata, sha256=digest_of(self._path), size=size))
         raise CudaupError(f"Could not read {shown(self._url)} ({cause}).")
 
-    def _ask(self, cached: Entry | None) -> requests.Response:
+    def _ask(self, cached: Metadata | None) -> requests.Response:
         headers = {**self._headers, "Accept-Encoding": "identity"}
         # One byte early, since a server refuses a range that starts at the end.
         if (have := self._path.stat().st_size) > 1:
             headers["Range"] = f"bytes={have - 1}-"
-            headers |= {"If-Range": self.entry.validator} if self.entry.validator else {}
+            headers |= {"If-Range": self.metadata.validator} if self.metadata.validator else {}
         elif cached and cached.validator:
             name = "If-None-Match" if "ETag" in cached.headers else "If-Modified-Since"
             headers[name] = cached.validator
@@ -238,7 +240,7 @@ class Download:
 
     def _receive(self, response: requests.Response) -> None:
         headers = {key: response.headers[key] for key in KEPT_HEADERS if key in response.headers}
-        if self._is_announced and Entry(headers=headers).validator != self.entry.validator:
+        if self._is_announced and Metadata(headers=headers).validator != self.metadata.validator:
             raise CudaupError(f"{shown(self._url)} changed while it was being read. Run again.")
         with self._path.open("r+b") as file:
             start = file.seek(-1, os.SEEK_END) if response.status_code == 206 else 0
@@ -248,29 +250,29 @@ class Download:
                 with self._changing():
                     size = start + int(length) if length else None
                     moved_to = without_login(response.url) if response.url != self._url else None
-                    self.entry = Entry("", size, headers, moved_to)
+                    self.metadata = Metadata("", size, headers, moved_to)
                     self._is_announced = bool(length)
-                self._note.write_text(json.dumps(asdict(self.entry)))
+                self._metadata_file.write_text(json.dumps(asdict(self.metadata)))
             while chunk := response.raw.read1(CHUNK, decode_content=False):
                 file.write(chunk)
                 file.flush()
                 with self._changing():
                     self._received = max(self._received, file.tell())
 
-    def _finish(self, entry: Entry) -> None:
-        final = self._cache.path(entry.sha256)
-        self._note.write_text(json.dumps(asdict(entry)))
+    def _finish(self, metadata: Metadata) -> None:
+        final = self._cache.path(metadata.sha256)
+        self._metadata_file.write_text(json.dumps(asdict(metadata)))
         with self._changing():
-            if self._path.stat().st_size == entry.size:
+            if self._path.stat().st_size == metadata.size:
                 self._path.replace(final)
             self._path.unlink(missing_ok=True)
-            self._path, self._received = final, entry.size or 0
-            self.entry, self._is_announced = entry, True
+            self._path, self._received = final, metadata.size or 0
+            self.metadata, self._is_announced = metadata, True
 
-    def _noted(self) -> Entry:
+    def _stored(self) -> Metadata:
         with suppress(OSError, ValueError, TypeError):
-            return Entry(**json.loads(self._note.read_text()))
-        return Entry()
+            return Metadata(**json.loads(self._metadata_file.read_text()))
+        return Metadata()
 
 
 def prune(days: int) -> int:
@@ -295,10 +297,3 @@ def _locked(path: Path) -> Iterator[None]:
                 break
             time.sleep(0.2)
         yield
-
-
-def _md5(path: Path) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
-    for chunk in read(path):
-        digest.update(chunk)
-    return digest.hexdigest()

@@ -23,14 +23,14 @@ _PASSED_ON = ("Accept", "Authorization", "User-Agent")
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     size: int
     headers: Mapping[str, str]
     read: Callable[[int], Iterator[bytes]]
     """Its content, from an offset on."""
 
     @classmethod
-    def of(cls, content: bytes, kind: str) -> "Answer":
+    def of(cls, content: bytes, kind: str) -> "Response":
         headers = {"Content-Type": kind, "Cache-Control": "no-store"}
         return cls(len(content), headers, lambda start: iter([content[start:]]))
 
@@ -41,7 +41,7 @@ class Source(Protocol):
     problems: list[str]
     """What it could not serve, and a host's own error would not explain."""
 
-    def answer(self, url: str, headers: Mapping[str, str]) -> Answer: ...
+    def get(self, url: str, headers: Mapping[str, str]) -> Response: ...
 
 
 class Relay(ThreadingHTTPServer):
@@ -88,12 +88,12 @@ class _Handler(BaseHTTPRequestHandler):
                 f"Basic {base64.b64encode(unquote_to_bytes(login[1])).decode()}"
             )
         try:
-            answer = self.server.source.answer(without_login(url), headers)
+            response = self.server.source.get(without_login(url), headers)
         except CudaupError as error:
             refusal = error if isinstance(error, Refused) else Refused(502, "")
             self._send(refusal.status, refusal.headers)
         else:
-            self._send_part_of(answer)
+            self._send_part_of(response)
 
     do_HEAD = do_GET
 
@@ -104,23 +104,23 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(407, {"Proxy-Authenticate": 'Basic realm="cudaup"'})
         return False
 
-    def _send_part_of(self, answer: Answer) -> None:
-        validators = {answer.headers.get(name, "") for name in ("ETag", "Last-Modified")}
-        headers, first, last = {**answer.headers, "Accept-Ranges": "bytes"}, 0, answer.size - 1
+    def _send_part_of(self, response: Response) -> None:
+        validators = {response.headers.get(name, "") for name in ("ETag", "Last-Modified")}
+        headers, first, last = {**response.headers, "Accept-Ranges": "bytes"}, 0, response.size - 1
         if self.headers.get("If-None-Match") in validators - {""}:
             return self._send(304, headers, None)
         wanted = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
         if not wanted or self.headers.get("If-Range") not in (None, *validators):
-            self._send(200, headers, answer.size)
+            self._send(200, headers, response.size)
         else:
-            first = int(wanted[1]) if wanted[1] else max(0, answer.size - int(wanted[2] or 0))
+            first = int(wanted[1]) if wanted[1] else max(0, response.size - int(wanted[2] or 0))
             last = min(last, int(wanted[2])) if wanted[1] and wanted[2] else last
             if first > last:
-                return self._send(416, {"Content-Range": f"bytes */{answer.size}"})
-            headers["Content-Range"] = f"bytes {first}-{last}/{answer.size}"
+                return self._send(416, {"Content-Range": f"bytes */{response.size}"})
+            headers["Content-Range"] = f"bytes {first}-{last}/{response.size}"
             self._send(206, headers, last + 1 - first)
         left = 0 if self.command == "HEAD" else last + 1 - first
-        for chunk in answer.read(first) if left else ():
+        for chunk in response.read(first) if left else ():
             left -= self.wfile.write(chunk[:left])
             if not left:
                 break

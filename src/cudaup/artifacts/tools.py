@@ -54,7 +54,7 @@ class Tool:
         """The program, gzipped unless that would only cost time, and the file's SHA-256."""
         with _one_at_a_time:
             path = self._own if self._own and not compressed else self._gzipped()
-            return path, _sha256_of(path)
+            return path, _digest_of(path)
 
     @property
     def _own(self) -> Path | None:
@@ -103,4 +103,4 @@ class Tool:
             ) from None
 
 
-_sha256_of = cache(caches.sha256_of)
+_digest_of = cache(caches.digest_of)

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from cudaup.artifacts.cache import Cache, Download, Refused
-from cudaup.artifacts.relay import Answer
+from cudaup.artifacts.relay import Response
 from cudaup.errors import CudaupError
 
 # A project's page on an index, a page of links, and a list of a distro's mirrors.
@@ -38,13 +38,13 @@ class Upstream:
         self._allowed |= servers
         self._trusted |= servers if trusted else set()
 
-    def answer(self, url: str, headers: Mapping[str, str]) -> Answer:
+    def get(self, url: str, headers: Mapping[str, str]) -> Response:
         try:
             server = _server(url)
             if server not in self._allowed:
                 raise Refused(403, f"The relay refused {server}, which is no source of this host.")
             download = self._cache.start(url, headers, self._guard)
-            entry = download.announced()
+            metadata = download.announced()
         except CudaupError as error:
             # Programs ask for many a file that need not exist.
             if not (isinstance(error, Refused) and error.status in (401, 404)):
@@ -52,14 +52,16 @@ class Upstream:
             raise
         self.served[url] = download
         if not _LISTING.search(url):
-            return Answer(entry.size or 0, entry.headers, download.read)
-        if entry.moved_to and urlsplit(entry.moved_to).path != urlsplit(url).path:
-            self._allowed.add(_server(entry.moved_to))  # Its links may be relative to there.
-            raise Refused(302, "", {"Location": entry.moved_to})
+            return Response(metadata.size or 0, metadata.headers, download.read)
+        if metadata.moved_to and urlsplit(metadata.moved_to).path != urlsplit(url).path:
+            self._allowed.add(_server(metadata.moved_to))  # Its links may be relative to there.
+            raise Refused(302, "", {"Location": metadata.moved_to})
         for chunk in self._lines(download):
             self._allowed |= servers_in(chunk)
         # A host that kept it would skip this in its next run, whose relay then knew of no links.
-        return Answer(entry.size or 0, entry.headers | {"Cache-Control": "no-cache"}, download.read)
+        return Response(
+            metadata.size or 0, metadata.headers | {"Cache-Control": "no-cache"}, download.read
+        )
 
     def _lines(self, download: Download) -> Iterable[str]:
         with self._cache.path(download.finished().sha256).open(errors="replace") as file:
