@@ -1,4 +1,4 @@
-"""What NVIDIA's CUDA deep-learning base image holds, on hosts. docs/components.md compares them."""
+"""What NVIDIA's CUDA deep-learning base image holds, on hosts. See docs/reference/components.md."""
 
 from cudaup import inventory
 

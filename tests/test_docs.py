@@ -15,11 +15,16 @@ from driving import ROOT
 from cudaup import settings
 from cudaup.cli import COMMANDS, main
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
 HELP = [CliRunner().invoke(main, [*name, "--help"]).output for name in [(), *zip(COMMANDS)]]
 TEXT = "\n".join([*PAGES.values(), *HELP]).replace("\\\n", "")
 TRANSCRIPTS = re.findall(r"(?s)```console\n\$ (.*?)\n(.*?)```", TEXT)
 LINES = sorted({*re.findall(rf"(?m)(?:^ *|`)cudaup ((?:{'|'.join(COMMANDS)}) [^`\n]*)", TEXT)})
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize(("command", "output"), TRANSCRIPTS)
@@ -47,13 +52,20 @@ def test_help_has_examples_and_fits_80_columns():
 
 
 def test_links_lead_somewhere():
-    for page, text in PAGES.items():
-        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = ROOT / "README.md"
+    assert all(f"({page.relative_to(ROOT)})" in PAGES[readme] for page in PAGES.keys() - {readme})
 
 
 def test_every_setting_and_command_is_in_the_manual():
     assert [
-        key for key in settings.KEYS if f"`{key}`" not in PAGES[ROOT / "docs/settings.md"]
+        key for key in settings.KEYS if f"`{key}`" not in PAGES[ROOT / "docs/reference/settings.md"]
     ] == []
-    assert all(f"`cudaup {name}" in PAGES[ROOT / "docs/commands.md"] for name in COMMANDS)
+    assert all(f"`cudaup {name}" in PAGES[ROOT / "docs/reference/commands.md"] for name in COMMANDS)

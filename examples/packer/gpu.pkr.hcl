@@ -1,4 +1,4 @@
-# An AMI with the stack installed, built on a VM that has no GPU. See docs/cloud.md.
+# An AMI with the stack installed, built on a VM that has no GPU. See docs/guides/cloud.md.
 
 packer {
   required_plugins {

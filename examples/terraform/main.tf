@@ -1,4 +1,4 @@
-# GPU VMs on AWS, for inventories/from_terraform.py or inventories/aws_vms.py. See docs/cloud.md.
+# GPU VMs on AWS, for inventories/from_terraform.py or inventories/aws_vms.py. See docs/guides/cloud.md.
 
 terraform {
   required_providers {

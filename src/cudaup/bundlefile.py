@@ -1,4 +1,4 @@
-"""Reading and writing a bundle's manifest. docs/offline.md gives the format."""
+"""Reading and writing a bundle's manifest. docs/reference/formats.md gives the format."""
 
 import hashlib
 import json

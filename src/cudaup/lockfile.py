@@ -1,4 +1,4 @@
-"""Reading and writing the lock file. docs/lock.md gives the format."""
+"""Reading and writing the lock file. docs/reference/formats.md gives the format."""
 
 import json
 import os

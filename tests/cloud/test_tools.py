@@ -1,4 +1,4 @@
-"""OpenTofu and Packer themselves. docs/cloud.md says how to get them."""
+"""OpenTofu and Packer themselves. docs/lab.md says how to get them."""
 
 import base64
 import email
@@ -23,7 +23,7 @@ STAND_INS = ("--torch", "2.7", "--source", "wheels", "--prefix", "~/gpu")
 
 def tool(name, *arguments, cwd):
     if not shutil.which(name):
-        pytest.skip(f"needs {name} (see docs/cloud.md)")
+        pytest.skip(f"needs {name} (see docs/lab.md)")
     done = subprocess.run([name, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
@@ -80,7 +80,7 @@ def test_the_terraform_example_makes_vms_that_both_inventories_find(ec2, tmp_pat
     tool("tofu", "fmt", "-check", cwd=folder)
     plugins = Path(shutil.which("tofu")).parent.parent / "plugins"
     if not plugins.exists():
-        pytest.skip("needs terraform-provider-aws beside tofu (see docs/cloud.md)")
+        pytest.skip("needs terraform-provider-aws beside tofu (see docs/lab.md)")
     main = folder / "main.tf"  # The package files the provider under Terraform's name for it.
     filed = next(plugins.glob("*/hashicorp/aws")).relative_to(plugins)
     main.write_text(main.read_text().replace("hashicorp/aws", str(filed)))

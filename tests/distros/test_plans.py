@@ -4,15 +4,7 @@ from pathlib import Path
 
 from distros import plans
 
-PAGE = Path(__file__).parents[2] / "docs/platforms.md"
-REAL, STAND_IN = "Real packages", "Stand-in repository"
-TESTED = {
-    "debian-11": f"{REAL} (Debian's driver)",
-    "debian-12": f"{REAL} (Debian's drivers); stand-in repository (NVIDIA's)",
-    "debian-13": f"{REAL} (Debian's driver); stand-in repository (NVIDIA's)",
-} | dict.fromkeys(
-    ("ubuntu-22.04", "ubuntu-24.04", "rhel-9", "rhel-10", "opensuse-leap-15"), STAND_IN
-)
+PAGE = Path(__file__).parents[2] / "docs/reference/platforms.md"
 
 
 def test_the_plans_are_the_reviewed_ones():
@@ -33,7 +25,6 @@ def test_the_support_table_is_the_catalogs():
             nvidia.cuda,
             nvidia.drivers,
             ", ".join(map(str, platform.distro_drivers)) or "none",
-            TESTED.get(platform.key, "Plan only"),
         )
         return f"| {' | '.join(map(str, cells))} |\n"
 

@@ -57,7 +57,7 @@ def test_only_a_node_that_cudaup_drained_and_that_passed_is_resumed(cluster):
         subprocess.run(["kubectl", "create", "-f", "-"], input=node, text=True, check=True)
     call("kubectl", "cordon", "cordoned")
     commands = {}
-    manual = (driving.ROOT / "docs/fleet.md").read_text()
+    manual = (driving.ROOT / "docs/guides/fleet.md").read_text()
     exec(re.search(r"(?s)```python\n(.*?)```", manual)[1], {}, commands)
 
     errors = run(*(Pretended(n, works=n != "bad", cuda_wave=1, **commands) for n in NODES))

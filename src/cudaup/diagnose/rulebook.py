@@ -1,4 +1,4 @@
-"""The rules in rules/*.toml, compiled. docs/troubleshooting.md describes their form."""
+"""The rules in rules/*.toml, compiled. docs/reference/diagnosis.md describes their form."""
 
 import re
 from collections.abc import Mapping

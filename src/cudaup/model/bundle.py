@@ -1,4 +1,4 @@
-"""What a bundle holds. See docs/offline.md."""
+"""What a bundle holds. See docs/reference/formats.md."""
 
 import json
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What the catalog says of one build of a component. docs/components.md explains the fields."""
+"""What the catalog says of one build of a component. See docs/reference/catalog.md."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""The record on a host of what cudaup added outside its store. See docs/generations.md."""
+"""The record on a host of what cudaup added outside its store. See docs/reference/formats.md."""
 
 from dataclasses import dataclass
 
