@@ -10,7 +10,9 @@ import driving
 import pytest
 from safety.test_safeguards import FACTS, OLD, Pretended
 
+from cudaup import settings
 from cudaup.errors import Disconnected
+from cudaup.model.request import Request
 from cudaup.model.task import Status
 from cudaup.report import metrics, status
 from cudaup.report.hostlist import hostlist
@@ -49,6 +51,18 @@ def test_two_hundred_hosts_of_five_kinds_fit_one_screen_with_problems_first(flee
     text = driving.unwrapped("\n".join(lines))
     assert "fault: the loaded module is 570.211.01" in text and f"update: {FIXED}" in text
     assert text.endswith("201 hosts: 80 with faults, 1 not read, 40 with an update.")
+
+
+def test_the_commands_name_the_inventory_and_add_nothing():
+    jobs = [Job(Status(), Pretended("n", answer=answer)) for answer in KINDS[2:4]]
+    for job in jobs:
+        job.session.request = Request()
+    assert status.commands(jobs, ["my fleet.py"], None) == [
+        "To repair the driver: cudaup apply 'my fleet.py' --cuda none --reboot",
+        "To update the driver: cudaup apply 'my fleet.py' --update",
+    ]
+    jobs[0].session.request = settings.parse({"torch": "2.7"}, jobs[0].session.catalog)
+    assert status.commands(jobs, ["fleet.py"], None)[0].endswith("apply fleet.py --reboot")
 
 
 def test_a_host_that_is_being_changed_is_not_called_faulty():

@@ -51,6 +51,22 @@ def test_a_failed_upgrade_makes_no_generation_and_keeps_the_way_back(prefix):
     prefix.apply("2.7.0")
     assert prefix.release() == "2.7.0"
 
+    prefix.do(Clean())
+    logs = [log.stem for log in prefix.path.glob(".cudaup/logs/*")]
+    assert logs == [prefix.host.generations[0].run.id]
+
+
+def test_only_the_latest_generation_has_to_be_whole(prefix):
+    prefix.apply("2.6.0+cu124")
+    prefix.apply("2.7.1")
+    first, latest = sorted(prefix.path.glob(".cudaup/generations/*"))
+    first.write_text(first.read_text()[:50])
+    assert "Generation 1 is damaged" in "".join(history.fleet([prefix.job(None)]))
+    prefix.do(Clean(keep=1))
+    assert not first.exists() and prefix.job(Rollback()).plan.download_mb == 0
+    latest.write_text("")
+    assert "2.json is cut off or damaged" in str(prefix.job(Clean()).error)
+
 
 def test_named_environments_stand_side_by_side_and_go_one_at_a_time(prefix):
     prefix.apply("2.6.0+cu124", cuda_env="old")

@@ -85,6 +85,23 @@ def test_further_toolkits_each_have_their_cudnn(stage, mirror, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("distro", "locks"),
+    [("rocky-9", "etc/dnf/plugins/versionlock.list"), ("opensuse-leap-15.6", "etc/zypp/locks")],
+)
+def test_a_part_takes_its_version_locks_with_it(stage, distro, locks):
+    on = stage(distro=distro)
+    on.succeeds("apply", "--cuda", "13.0", "--cudnn", "9.14", "--components", "nccl")
+    held = (on.host.root / locks).read_text
+    assert "libnccl" in held() and "libcudnn" in held()
+    on.succeeds("remove", "--components", "nccl")
+    assert "libnccl" not in held() and "libcudnn" in held()
+    on.succeeds("remove", "--toolkits", "13.0")
+    assert "libcudnn" not in held() and "nvidia-" in held()
+    assert on.succeeds("status")["faults"] == on.steps("--cuda", "none") == []
+
+
+@pytest.mark.slow
 def test_a_component_goes_by_itself_and_comes_back(stage):
     on = stage(gpus=["20b0"])
     on.succeeds("apply", "--cuda", "13.0", "--cudnn", "9.14")

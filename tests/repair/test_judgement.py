@@ -1,11 +1,15 @@
 """What the facts of real kinds of host lead to. The lines follow each distro's package names."""
 
 import random
+from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 
 from cudaup import catalog, facts, plan, settings
 from cudaup.errors import Conflict
+from cudaup.model.generation import Generation, Run
+from cudaup.plan import repair
 
 CATALOG = catalog.load()
 V, K, NEXT = "580.95.05", "6.8.0-85-generic", "6.8.0-87-generic"
@@ -62,6 +66,8 @@ LEFT_ALONE = {
     f"{GPU}nouveau\nis secure-boot\n",
     "a laptop on its other GPU": f"{UBUNTU}{LIBRARIES}{MODULE}{DESKTOP}{GPU}\n"
     "is desktop\nis blacklisted\n",
+    "nouveau, where the nvidia module is disabled": f"{UBUNTU}{LIBRARIES}{MODULE}{DESKTOP}"
+    f"{GPU}nouveau\ndisabled-by /etc/modprobe.d/off.conf\n",
     "precompiled modules and a kernel without one": f"{RHEL}{WORKING}{PRECOMPILED}"
     f"kernel {NEXT} no no\n",
 }
@@ -100,6 +106,23 @@ def test_an_update_and_an_end_of_life_are_said():
     assert planned(host, cuda_update=True).after.driver.version == "580.178.04"
     old = read(f"{UBUNTU}{WORKING}{DESKTOP}".replace("580", "570"))
     assert "no longer makes security fixes" in planned(old).advisories[0]
+
+
+def test_an_update_of_an_inherited_driver_brings_no_toolkit():
+    host = read(f"{UBUNTU}{WORKING}{DESKTOP}is asked-for-offers\noffer distro 580.178.04\n")
+    after = plan.install(settings.parse({"cuda_update": True}, CATALOG), host, CATALOG).after
+    assert (after.driver.version, after.parts) == ("580.178.04", ())
+
+
+@pytest.mark.parametrize("module", [MODULE, ""])
+def test_only_a_named_rollback_brings_a_broken_driver_back(module):
+    before = read(f"{UBUNTU}{LIBRARIES}{module}{GPU}\nis runfile\n")
+    host = read(f"{UBUNTU}{WORKING}{DESKTOP}".replace(V, "580.178.04"))
+    made = Generation(1, Run("ab12", "2027", "root"), "apply", before.installed, host.installed)
+    host = replace(host, generations=(repair.with_faults(made, before),))
+    assert plan.choose_run([host], "ab") == "ab12"
+    with nullcontext() if module else pytest.raises(Conflict, match=r"has no module.*--run ab12"):
+        assert plan.choose_run([host], None) == "ab12"
 
 
 def test_any_mix_of_faults_gets_steps_or_a_refusal_that_names_what_is_in_the_way():

@@ -107,6 +107,18 @@ def test_nouveau_gives_way_though_a_desktop_holds_it(inherited, distro):
 
 
 @slow
+def test_the_file_that_disables_the_module_is_named(inherited):
+    machine = inherited(UBUNTU)
+    machine.install()
+    machine.host.put("/etc/modprobe.d/passthrough.conf", "install nvidia /bin/false\n")
+    machine.host.reboot()
+    assert "/etc/modprobe.d/passthrough.conf disables" in machine.error()
+    machine.sh("rm /etc/modprobe.d/passthrough.conf")
+    machine.apply()
+    machine.assert_sound(OLD)
+
+
+@slow
 @on_both
 @pytest.mark.parametrize("fault", ["stopped", "masked", "mismatched", "missing"])
 def test_fabric_manager_ends_running_at_the_drivers_version(inherited, distro, fault):
@@ -176,4 +188,5 @@ def test_several_faults_go_in_one_run_that_changes_no_package_version(inherited,
     assert (machine.host.kernel, machine.on.loaded) == (machine.next_kernel, NEW)
     assert NEW in machine.sh("cat /etc/cdi/nvidia.yaml")
     assert of_driver(packages) == of_driver(machine.host.packages())
+    assert len(machine.on.succeeds("history")["generations"][0]["faults"]) == 3
     assert machine.faults() == []

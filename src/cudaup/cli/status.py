@@ -40,8 +40,13 @@ def status(prometheus: bool, **flags: Any) -> None:
     if flags["as_json"]:
         documents = [{**asdict(each), "ok": each.ok} for each in found]
         click.echo(json.dumps({"ok": ok, "hosts": documents}, indent=2))
+    elif prometheus:
+        click.echo("\n".join(metrics.lines(found)))
     else:
-        click.echo("\n".join(metrics.lines(found) if prometheus else report.lines(found)))
+        inventory = [] if flags["inventory"] == hosts.HERE else [flags["inventory"]]
+        inventory += [f"--limit={each}" for each in flags["limit"]]
+        commands = report.commands(fleet.jobs, inventory, flags["cuda_prefix"])
+        click.echo("\n".join([*report.lines(found), *commands]))
     if any(each.error or each.faults for each in found):
         sys.exit(CudaupError.exit_status)
     sys.exit(0 if ok else RebootNeeded.exit_status)

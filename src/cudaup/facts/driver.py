@@ -44,6 +44,7 @@ def state(facts: Facts) -> DriverState:
         runfile="runfile" in facts,
         in_container="driver-container" in facts,
         blacklisted="blacklisted" in facts,
+        disabled_by=facts.one("disabled-by", f"({PATH})"),
         lacks_device_nodes="without-device-nodes" in facts,
         fabric_manager_runs=None
         if service is None

@@ -23,10 +23,12 @@ class Fault:
     """None where `apply` cannot."""
     fix: str = ""
     """What to do about it, as a sentence."""
+    adopt: bool = False
+    """Whether the repair replaces a runfile's or a held driver, which takes `cuda_adopt`."""
 
 
 def faults(host: Host) -> tuple[Fault, ...]:
-    return tuple(replace(fault, fix=fault.fix or _fix(host, fault)) for fault in _faults(host))
+    return tuple(_with_fix(host, fault) for fault in _faults(host))
 
 
 def judged(host: Host) -> Host:
@@ -192,26 +194,35 @@ def _in_kernel(host: Host, driver: Driver, on_disk: list[Fault]) -> Iterator[Fau
         if any(not each.repair for each in on_disk):
             yield replace(fault, repair=None, fix="Repair the driver's files first.")
         else:
-            yield _unless_refused(host, fault)
+            yield _if_loadable(host, fault)
     elif host.loaded and host.loaded != driver.version:
         text = f"the loaded module is {host.loaded}, and the libraries are {driver.version}"
-        yield Fault("module-mismatch", text)
+        yield _unless_disabled(host, Fault("module-mismatch", text))
     elif host.loaded and host.driver_state.lacks_device_nodes:
         yield Fault("device-nodes", "the GPUs' device nodes are missing from /dev")
     elif not (host.loaded or on_disk or host.holders == {"vfio-pci"}):
         fault = Fault("module-not-loaded", "the driver's module is not loaded")
-        if host.desktop and host.driver_state.blacklisted:  # A laptop on its other GPU.
+        is_off = host.driver_state.blacklisted or host.driver_state.disabled_by
+        if host.desktop and is_off:  # A laptop on its other GPU.
             yield replace(fault, repair=None, fix="Lift its blacklist, as with prime-select.")
         else:
-            yield _unless_refused(host, fault)
+            yield _if_loadable(host, fault)
 
 
-def _unless_refused(host: Host, fault: Fault) -> Fault:
-    """The fault, with another repair where Secure Boot may refuse a module that was built here."""
+def _unless_disabled(host: Host, fault: Fault) -> Fault:
+    """The fault, with no repair where someone has forbidden modprobe to load the module."""
+    if not (path := host.driver_state.disabled_by):
+        return fault
+    text = f"{fault.text}, and {path} disables the nvidia module"
+    return Fault(fault.code, text, None, "Take that line out, then run again.")
+
+
+def _if_loadable(host: Host, fault: Fault) -> Fault:
+    """The fault, with another repair or none where loading the module would fail."""
     state = host.driver_state
     is_built_here = state.runfile or state.uses_dkms or state.uses_akmods
-    if not (is_built_here and _refuses_dkms(host)):
-        return fault
+    if state.disabled_by or not (is_built_here and _refuses_dkms(host)):
+        return _unless_disabled(host, fault)
     text = f"{fault.text}, and Secure Boot may refuse a module that was built here"
     if state.uses_dkms and not state.runfile:
         return Fault(fault.code, text, "install")
@@ -245,12 +256,15 @@ def _under_wsl(host: Host) -> Iterator[Fault]:
         yield Fault("linux-driver-in-wsl", text)
 
 
-def _fix(host: Host, fault: Fault) -> str:
-    driver = host.machine.driver
+def _with_fix(host: Host, fault: Fault) -> Fault:
     if not fault.repair:
-        return "Install the driver again, in the way that it was installed."
-    replaces = fault.repair == "install" and driver and (driver.held or driver.origin == "runfile")
-    return f"`cudaup apply --cuda none --reboot{' --adopt' if replaces else ''}` repairs it."
+        by_hand = "Install the driver again, in the way that it was installed."
+        return replace(fault, fix=fault.fix or by_hand)
+    driver = host.machine.driver
+    is_guarded = bool(driver and (driver.held or driver.origin == "runfile"))
+    adopt = fault.repair == "install" and is_guarded
+    command = f"cudaup apply --cuda none --reboot{' --adopt' if adopt else ''}"
+    return replace(fault, fix=f"`{command}` repairs it.", adopt=adopt)
 
 
 def _some(names: list[str] | tuple[str, ...]) -> str:

@@ -35,9 +35,7 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
         )
     }
     kernels, builds = _kernels(facts), state.builds(facts, layout)
-    generations = state.generations(facts, "generations", layout)
-    latest = generations[-1].number if generations else 0
-    pending = [each for each in state.generations(facts, "pending", layout) if each.number > latest]
+    generations, damaged = state.history(facts, layout)
     sizes = {name: int(kb) << 10 for kb, name in facts.pairs("size", rf"([0-9]{{1,15}}) ({NAME})")}
     machine, driver_state = _machine(facts, catalog, layout.prefix, packages), driver.state(facts)
     if present := driver.installed(facts, machine.kind, packages, driver_state):
@@ -75,7 +73,9 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
         lost_files=dict(facts.pairs("lost-file", rf"({NAME}) ({PATH})")),
         builds=builds,
         generations=generations,
-        pending=pending[0] if pending else None,
+        damaged_generations=damaged,
+        pending=state.pending(facts, layout, generations),
+        logged_runs=frozenset(run for (run,) in facts.all("log", rf"({NAME})\.log")),
         unfinished=frozenset(filter(None, facts.lines["unfinished"])),
         cache_size=sizes.pop("work", 0) + sizes.pop("cache", 0),
         tools=frozenset(facts.lines["tool"]),

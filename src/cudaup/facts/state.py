@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
@@ -18,6 +18,10 @@ Value = TypeVar("Value")
 _PATHS = {"folder", "home", "libraries", "cudnn_home", "path", "interpreter"}
 _NAMES = {"id", "undoes", "name", "version", "python", "cuda", "cudnn", "packages"}
 _NAMES |= {"default_toolkit"}
+
+
+class _NewerFormat(CudaupError):
+    pass
 
 
 def builds(facts: Facts, layout: Layout) -> dict[str, Build]:
@@ -38,11 +42,30 @@ def builds(facts: Facts, layout: Layout) -> dict[str, Build]:
     return found
 
 
-def generations(facts: Facts, key: str, layout: Layout) -> tuple[Generation, ...]:
-    """The generations on the lines that start with `key`, oldest first."""
-    files = facts.pairs(key, r"([\w./]+) ?(.*)")
-    found = (read_generation(text, layout.path(f".cudaup/{name}")) for name, text in files)
-    return tuple(sorted(found, key=lambda generation: generation.number))
+def history(facts: Facts, layout: Layout) -> tuple[tuple[Generation, ...], tuple[int, ...]]:
+    """Read the generations, oldest first, and the numbers of those that are damaged.
+
+    The latest says what is installed, so it must be whole. An older one is only a step back.
+    """
+    files = facts.pairs("generations", r"generations/([0-9]{1,9})\.json(?: (.*))?")
+    latest = max((int(number) for number, _ in files), default=0)
+    whole, damaged = [], []
+    for number, text in files:
+        try:
+            whole.append(read_generation(text, layout.path(f".cudaup/generations/{number}.json")))
+        except CudaupError as error:
+            if int(number) == latest or isinstance(error, _NewerFormat):
+                raise
+            damaged.append(int(number))
+    return tuple(sorted(whole, key=lambda each: each.number)), tuple(sorted(damaged))
+
+
+def pending(facts: Facts, layout: Layout, history: Sequence[Generation]) -> Generation | None:
+    """Read the run that began and has not ended. One whose number is taken has ended."""
+    if (text := facts.one("pending", r"pending\.json ?(.*)")) is None:
+        return None
+    run = read_generation(text, layout.path(".cudaup/pending.json"))
+    return None if history and run.number <= history[-1].number else run
 
 
 def read_generation(text: str, where: str) -> Generation:
@@ -63,13 +86,10 @@ def _read(kind: type[Value], text: str, where: str) -> Value:
     try:
         document = json.loads(text)
         if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
-            raise CudaupError(f"A newer cudaup wrote {where}. Upgrade cudaup.")
+            raise _NewerFormat(f"A newer cudaup wrote {where}. Upgrade cudaup.")
         return validate(kind, document, where)
     except (ValueError, RecursionError):
-        raise CudaupError(
-            f"{where} is cut off or damaged. Restore it. If it is not the latest generation, "
-            "deleting it loses only that step back."
-        ) from None
+        raise CudaupError(f"{where} is cut off or damaged. Restore it from a backup.") from None
     except BadInput as error:  # The fault is the host's, not the command line's.
         raise CudaupError(str(error)) from None
 

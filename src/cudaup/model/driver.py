@@ -38,6 +38,8 @@ class DriverState:
     in_container: bool = False
     """Whether it runs from a container, as Kubernetes' GPU Operator has it."""
     blacklisted: bool = False
+    disabled_by: str | None = None
+    """The file in modprobe.d that makes `modprobe nvidia` fail."""
     lacks_device_nodes: bool = False
     fabric_manager_runs: bool | None = None
     """Whether it runs, and will after a reboot. None where it is not installed."""

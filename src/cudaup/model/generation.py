@@ -36,6 +36,10 @@ class Generation:
     verification: Literal["passed", "failed", "skipped"] = "skipped"
     undoes: str | None = None
     """For a rollback, the id of the run that it undid."""
+    faults: tuple[str, ...] = ()
+    """What was wrong when the run began, for it to repair."""
+    driver_was_broken: bool = False
+    """Whether the driver that it began with had to be installed again."""
     format: int = FORMAT
 
     @property

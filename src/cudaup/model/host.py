@@ -132,6 +132,10 @@ class Host:
     """By folder."""
     generations: tuple[Generation, ...] = ()
     """Oldest first."""
+    damaged_generations: tuple[int, ...] = ()
+    """The numbers of older generations that cannot be read."""
+    logged_runs: frozenset[str] = frozenset()
+    """The ids of the runs whose logs it has."""
     pending: Generation | None = None
     """A run that began, and ended without a generation."""
     unfinished: frozenset[str] = frozenset()

@@ -60,6 +60,11 @@ class Driver:
     def branch(self) -> int:
         return int(self.version.split(".")[0])
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether its packages can stay as they are."""
+        return self.complete and not self.damaged
+
 
 @dataclass(frozen=True)
 class Detected:

@@ -55,8 +55,13 @@ def completed(request: Request, host: Host, catalog: Catalog) -> tuple[Request, 
 
 
 def without_cuda(request: Request, host: Host, catalog: Catalog) -> Request:
-    """A host that was given only a driver stays so, until a request needs more."""
-    if _is_driver_only(host) and not (names_libraries(request) or needing_cuda(request, catalog)):
+    """A host that was given only a driver stays so, until a request needs more.
+
+    An update of the host's own driver brings no toolkit either.
+    """
+    is_about_driver = request.update and host.driver and not host.installed.parts
+    is_driver_only = is_about_driver or _is_driver_only(host)
+    if is_driver_only and not (names_libraries(request) or needing_cuda(request, catalog)):
         return replace(request, cuda=NONE)
     return request
 

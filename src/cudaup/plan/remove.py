@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from cudaup.catalog import Catalog
+from cudaup.catalog import Catalog, Platform
 from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.facts.lines import NAME, PATH
 from cudaup.model.host import Host
@@ -12,24 +12,25 @@ from cudaup.model.installed import Environment, Installed, InstalledComponent, P
 from cudaup.model.task import Remove
 from cudaup.plan import activation, components, deletion, driver
 from cudaup.plan.actions import Action, Call, Restore, call, command, sh
-from cudaup.plan.context import manager_name
+from cudaup.plan.context import manager_name, platform_of
 from cudaup.plan.managers import USE_PACKAGES
 from cudaup.plan.managers.apt import hold_path
 from cudaup.plan.remaining import still_to_do
 from cudaup.plan.sources.nvidia import hold_label
 from cudaup.plan.steps import Plan, Step
+from cudaup.resolve import offers
 
 SYSTEM_FOLDERS = ("/etc/", "/usr/local/", "/usr/share/keyrings/")
 
 
 def remove(task: Remove, host: Host, catalog: Catalog) -> Plan:
-    manager = manager_name(host, catalog)
-    return _everything(host, manager) if task.everything else _some(task, host, manager)
+    return _everything(host, catalog) if task.everything else _some(task, host, catalog)
 
 
-def _everything(host: Host, manager: str | None) -> Plan:
+def _everything(host: Host, catalog: Catalog) -> Plan:
     """The record goes last, so that an interrupted removal can be finished."""
     record, before = host.record, replace(host.installed, driver=host.driver)
+    manager = manager_name(host, catalog)
     builds = _deletion(host, host.builds, _parts_ever(host))
     if not (record.lines or builds.folders):
         return Plan(host.layout, kept=builds.kept)
@@ -104,7 +105,7 @@ def _all_packages(host: Host, count: int, takes_driver: bool) -> Step:
     return Step("remove", name, actions, preflight=preflight)
 
 
-def _some(task: Remove, host: Host, manager: str | None) -> Plan:
+def _some(task: Remove, host: Host, catalog: Catalog) -> Plan:
     """A part goes with all its builds, those of previous generations too."""
     labels = [
         *(f"environment {name}" for name in task.environments),
@@ -144,17 +145,20 @@ def _some(task: Remove, host: Host, manager: str | None) -> Plan:
         *activation.steps(host, after),
         *builds.steps,
         *([deletion.PRUNE_CACHE] if builds.steps else []),
-        *(_their_packages(host, parts, after) if manager else []),
+        *_their_packages(host, parts, after, catalog),
     ]
     pending = still_to_do(steps, host)
     if before.changes_to(after) and not pending:
         pending = (Step("finish", "Finish the removal that was interrupted", ()),)
+    manager = manager_name(host, catalog)
     return Plan(
         host.layout, pending, before, after, manager=manager, kept=builds.kept, frees=builds.size
     )
 
 
-def _their_packages(host: Host, parts: list[Part], after: Installed) -> list[Step]:
+def _their_packages(
+    host: Host, parts: list[Part], after: Installed, catalog: Catalog
+) -> list[Step]:
     def packages(parts: Iterable[Part]) -> set[str]:
         return {n for part in parts if not isinstance(part, Environment) for n in part.packages}
 
@@ -163,16 +167,33 @@ def _their_packages(host: Host, parts: list[Part], after: Installed) -> list[Ste
     # The toolkits that stay may have found their cuDNN already there.
     if any(each.cudnn and each.cudnn.source in ("host", "nvidia") for each in after.toolkits):
         names = [name for name in names if not name.startswith("libcudnn")]
-    if not names:
+    if not (names and (platform := platform_of(host, catalog))):
         return []
+    holds = _holds(parts, names, platform, catalog)
+    pins: list[Action] = [Restore(path) for path in map(hold_path, holds) if path in host.files]
+    unlock = call("unlock", *sorted({name for each in holds.values() for name in each}))
     does = f"# purge {' '.join(names)}, and the recorded packages that only they need"
-    held = [part.name for part in parts if isinstance(part, InstalledComponent)]
-    held += [hold_label(part.name) for part in parts if isinstance(part, Toolkit)]
-    held += ["cudnn"] if any(name.startswith("libcudnn") for name in names) else []
-    holds: list[Action] = [Restore(path) for path in map(hold_path, held) if path in host.files]
-    actions = (USE_PACKAGES, *holds, call("remove_added", *names, does=does))
+    actions = (USE_PACKAGES, *pins, unlock, call("remove_added", *names, does=does))
     preflight = _unused(part for part in parts if isinstance(part, Toolkit))
     return [Step("remove", f"Remove {', '.join(names)}", actions, preflight=preflight)]
+
+
+def _holds(
+    parts: list[Part], going: list[str], platform: Platform, catalog: Catalog
+) -> dict[str, list[str]]:
+    """The label of each hold that ends, with the optional packages that it also covered."""
+    holds: dict[str, list[str]] = {}
+    for part in parts:
+        if isinstance(part, Toolkit):
+            holds[hold_label(part.name)] = []
+        elif isinstance(part, InstalledComponent):
+            builds = catalog.components.builds(part.name) if part.source == "nvidia" else []
+            holds[part.name] = [n for b in builds for n in offers.optional_names(b, platform)]
+    if any(name.startswith("libcudnn") for name in going):
+        optional = [name for row in catalog.packages.cudnn for name in row.optional]
+        majors = {cuda.version.major for cuda in catalog.cudas}
+        holds["cudnn"] = [n for c in majors for n in offers.cudnn_names(optional, c, platform)]
+    return holds
 
 
 def _deletion(host: Host, folders: Iterable[str], parts: list[Part]) -> deletion.Deletion:

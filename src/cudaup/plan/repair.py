@@ -5,7 +5,10 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
+from cudaup import facts
 from cudaup.errors import Conflict, Reason
+from cudaup.model.generation import Generation
+from cudaup.model.host import Host
 from cudaup.model.installed import Environment, Installed, InstalledComponent, Part, Toolkit
 from cudaup.model.request import Constraint
 from cudaup.plan import components, environment, integrity, toolkit
@@ -31,6 +34,20 @@ def rebuild(
                 new, own = _component(context, part, installed)
         installed, steps = installed.with_parts(new), [*steps, *own]
     return installed, steps
+
+
+def with_faults(generation: Generation, host: Host) -> Generation:
+    """An `apply`'s generation, with the faults that the host had before its first change."""
+    if generation.command != "apply":
+        return generation
+    if first := host.pending:  # What is wrong by now may be the run's own doing.
+        return replace(generation, faults=first.faults, driver_was_broken=first.driver_was_broken)
+    found = [each for each in facts.faults(host) if each.repair and host.layout.system_wide]
+    return replace(
+        generation,
+        faults=(*(each.text for each in found), *integrity.faults(host)),
+        driver_was_broken=bool(host.machine.driver and not host.machine.driver.is_sound),
+    )
 
 
 def reinstall_packages(context: PlanContext) -> list[Step]:

@@ -50,7 +50,10 @@ def choose_run(hosts: Iterable[Host], wanted: str | None) -> str:
             raise Conflict(reason)
         return matches[0]
     if latest := list(filter(None, map(_latest, hosts))):
-        return max(latest)[1]
+        _, run = max(latest)
+        for host in hosts:
+            _require_sound_previous_driver(run, host)
+        return run
     reason = Reason("no-run", "There is no run left to roll back. `cudaup history` lists the runs.")
     raise Conflict(reason)
 
@@ -124,6 +127,23 @@ def _latest(host: Host) -> tuple[str, str] | None:
     if host.pending and host.pending.undoes:
         return host.pending.run.time, host.pending.undoes
     return next(((each.run.time, each.run.id) for each in undoable(_history(host))), None)
+
+
+def _require_sound_previous_driver(run: str, host: Host) -> None:
+    """Only a rollback that names the run may bring back the broken driver that it replaced."""
+    if host.pending and host.pending.undoes == run:  # It was named, and is being resumed.
+        return
+    for each in undoable(host.generations):
+        if each.run.id == run and each.driver_was_broken and each.before.driver != host.driver:
+            reason = Reason(
+                "previous-driver-broken",
+                "The run {run} replaced a broken driver on {host}: {fault}. A rollback would "
+                "bring that driver back. To do so anyway, add --run {run}.",
+                run=run,
+                host=host.hostname,
+                fault=each.faults[:1],
+            )
+            raise Conflict(reason)
 
 
 def _require_unchanged(own: list[Generation], history: list[Generation], now: Installed) -> None:

@@ -45,7 +45,11 @@ def _lines(host: Host, run: str) -> list[str]:
     for each in host.generations:
         if each.run.id.startswith(run):
             lines += wrap(f"{each.number:>3}. ", _title(each, each.run.id in rolled_back))
-            lines += change_rows(each.changes, indent=7) or ["       a repair"]
+            lead = "       found: " if each.verification == "failed" else "       repaired: "
+            repairs = [line for fault in each.faults for line in wrap(lead, fault)]
+            lines += [*change_rows(each.changes, indent=7), *repairs] or ["       a repair"]
+    for number in () if run else host.damaged_generations:
+        lines += wrap("     ", f"Generation {number} is damaged, and is passed over.")
     if host.pending and host.pending.run.id.startswith(run):
         lines += wrap("     ", f"{host.pending.run}: {host.pending.command}, not finished")
     return lines or [

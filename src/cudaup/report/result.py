@@ -13,6 +13,8 @@ from cudaup.report.checks import check_lines, tally
 from cudaup.report.table import bullets, heading, size
 from cudaup.runner import Job
 
+WORTH_CLEANING = 100 * 10**6  # bytes
+
 
 def exit_status(jobs: Sequence[Job]) -> int:
     return min((job.error.exit_status for job in jobs if job.error), default=0)
@@ -56,7 +58,7 @@ def _lines(job: Job) -> Iterator[str]:
         yield from bullets("Kept", job.plan.kept)
     if isinstance(job.task, Apply) and job.report and not job.error:
         yield from _how_to_use(job)
-    if freed := reclaimable(job):
+    if (freed := reclaimable(job)) >= WORTH_CLEANING:
         yield f"`cudaup clean` would free {size(freed)}, and with it the way back."
 
 

@@ -1,9 +1,10 @@
 """What each host has and what is wrong with it: a row for each kind of host, problems first."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cudaup import facts
 from cudaup.facts import Fault
@@ -11,6 +12,7 @@ from cudaup.lines import terminal_width, wrap
 from cudaup.model.generation import Run
 from cudaup.plan import integrity
 from cudaup.report.hostlist import hostlist
+from cudaup.resolve import needing_cuda
 from cudaup.runner import Job
 
 HEADER = ("HOSTS", "GPUS", "DRIVER", "CUDA", "LAST RUN")
@@ -99,6 +101,32 @@ def lines(hosts: Sequence[HostStatus]) -> list[str]:
     return [*found, *_totals(hosts)]
 
 
+def commands(jobs: Sequence[Job], inventory: Sequence[str], prefix: str | None) -> list[str]:
+    """Write the commands that repair and update the hosts, which `inventory`'s arguments name."""
+    hosts = [HostStatus.of(job) for job in jobs]
+    names_stack = any(_names_stack(job) for job in jobs if not job.error)
+    faults = [fault for host in hosts for fault in host.faults if fault.repair]
+    adopted = hostlist(host.name for host in hosts if any(each.adopt for each in host.faults))
+    no_more = [] if names_stack else ["--cuda", "none"]
+    todo = {}
+    if any(each.code == "damaged" for each in faults):
+        todo["To repair what cudaup installed"] = ["--prefix", prefix] if prefix else no_more
+    if any(each.code != "damaged" for each in faults):
+        todo["To repair the driver"] = [*no_more, "--reboot", *(["--adopt"] if adopted else [])]
+    if any(host.update for host in hosts):
+        todo["To update the driver"] = ["--update"]
+    found = [f"{aim}: cudaup {shlex.join(['apply', *inventory, *todo[aim]])}" for aim in todo]
+    if adopted:
+        found += wrap("", f"--adopt replaces the runfile's or held driver of {adopted}.")
+    return found
+
+
+def _names_stack(job: Job) -> bool:
+    """Whether its inventory asks for more than a driver, and so conflicts with `--cuda none`."""
+    request = replace(job.session.request, prefix=None)
+    return bool(request.lock or request.cuda or needing_cuda(request, job.session.catalog))
+
+
 def _urgency(group: list[HostStatus]) -> tuple[bool, bool, str]:
     return group[0].ok, not any(_remarks(group[0])), min(host.name for host in group)
 
@@ -144,11 +172,11 @@ def _remarks(host: HostStatus) -> Iterator[tuple[str, str]]:
     if host.error:
         yield "error", host.error
     for fault in host.faults:
-        yield "fault", f"{fault.text}. {fault.fix}"
+        yield "fault", fault.text if fault.repair else f"{fault.text}. {fault.fix}"
     if host.reboot:
         yield "reboot", f"needed, to load driver {host.driver}"
     if host.update:
-        yield "update", f"{host.update}, by `cudaup apply --update`"
+        yield "update", host.update
     elif host.source_answered is False:
         yield "update", "not known, since the driver's package source did not answer"
     if host.end_of_life and host.driver:

@@ -117,8 +117,17 @@ def cudnn_pattern(build: str, cuda: int) -> str:
 
 def component_names(build: Component, platform: Platform) -> list[str]:
     own = build.recipe.deb if platform.manager == "apt" else build.recipe.rpm
+    return _filled((*build.recipe.packages, *own), build, platform)
+
+
+def optional_names(build: Component, platform: Platform) -> list[str]:
+    """Name the packages that are held with a component's build, but not installed with it."""
+    return _filled(build.recipe.optional, build, platform)
+
+
+def _filled(templates: Iterable[str], build: Component, platform: Platform) -> list[str]:
     words = defaultdict(str, build.placeholders, dev=_dev(platform))
-    return [name.format_map(words) for name in (*build.recipe.packages, *own)]
+    return [name.format_map(words) for name in templates]
 
 
 def is_expected(build: Component, platform: Platform, arch: str) -> bool:

@@ -9,7 +9,7 @@ from cudaup.facts.state import read_generation
 from cudaup.model.generation import Command, Generation
 from cudaup.model.installed import Environment, Installed
 from cudaup.model.task import Apply, Remove, Rollback, Verify
-from cudaup.plan import Plan, conclusion, driver
+from cudaup.plan import Plan, conclusion, driver, repair
 from cudaup.plan.target import integrity_checks, target_for
 from cudaup.runner import failures
 from cudaup.runner.job import Job
@@ -141,6 +141,7 @@ def _generation(job: Job, after: Installed | None) -> Generation:
         verification="skipped" if not report else "passed" if report.ok else "failed",
         undoes=job.plan.undoes.id if job.plan.undoes else None,
     )
+    generation = repair.with_faults(generation, job.session.host)
     # One that could not be read back would stop every later run on that host.
     return read_generation(generation.text(), "The new generation")
 

@@ -47,7 +47,7 @@ def steps(context: PlanContext) -> list[Step]:
         found.append(running.BLOCK_OPEN_DRIVERS)
     if reloads(context):
         _require_idle(host)
-        found.append(running.load(on_trial=_installs(context) or host.driver_unverified))
+        found.append(running.load(host, unverified=_installs(context) or host.driver_unverified))
     return found + running.services(host, faults, reloaded=reloads(context))
 
 

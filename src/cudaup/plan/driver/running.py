@@ -44,12 +44,12 @@ _CDI = Step(
 )
 
 
-def load(*, on_trial: bool) -> Step:
-    """With `on_trial`, a failure puts the previous driver back."""
+def load(host: Host, *, unverified: bool) -> Step:
+    """The step that loads the module. If an unverified driver fails, the previous one goes back."""
     does = "# unload the present modules, unless they are in use\nmodprobe -a nvidia nvidia-uvm"
     return Step(
         "load",
-        "Load the driver",
+        "Reload the driver" if host.loaded else "Load the driver",
         (
             call("refresh_initramfs", does="update-initramfs -u  # if it has an older module"),
             call("load_driver", does=does),
@@ -57,7 +57,7 @@ def load(*, on_trial: bool) -> Step:
             CONFIRM_FIRST,
         ),
         preflight=(call("require_no_jobs"),),
-        recovery="revert_driver" if on_trial else None,
+        recovery="revert_driver" if unverified else None,
         changes_driver=True,
     )
 

@@ -204,6 +204,7 @@ take_back_kernel() {
         dpkg --purge $(present | grep -E "^linux-.*-${1%%-[a-z]*}(-|\$)")
 }
 
+unlock() { :; } # Each part has a pin file, which the plan restores.
 held_packages() { in_state '^h'; }
 
 # release_holds META-PACKAGE...: of the driver and these. To a preflight, these are then gone.

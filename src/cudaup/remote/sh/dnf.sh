@@ -51,6 +51,14 @@ enable_stream() {
     unless_preflight dnf module enable "nvidia-driver:$1"
 }
 
+unlock() {
+    for locks in /etc/dnf/plugins/versionlock.list /etc/dnf/versionlock.toml; do
+        names_any $locks "$@" || continue
+        track $locks
+        dnf versionlock delete "$@"
+    done
+}
+
 # lock GLOB NAME...: each to its build that matches, in place of any earlier lock on it.
 lock() {
     chosen=$(builds "$@" | sed 's/ [0-9]*:/ /') && shift

@@ -13,8 +13,10 @@ driver() {
     grep -rqs '^[^#]*/cuda/repos/ubuntu' /etc/apt/sources.list /etc/apt/sources.list.d &&
         say is nvidia-ubuntu
     [ -e /run/nvidia/driver ] && say is driver-container
-    grep -qsE '^(blacklist nvidia|alias nvidia off) *$' /etc/modprobe.d/*.conf /lib/modprobe.d/*.conf &&
-        say is blacklisted
+    # A blacklist only stops loading at boot. The other two make `modprobe nvidia` fail.
+    grep -qsE '^blacklist nvidia *$' /etc/modprobe.d/*.conf /lib/modprobe.d/*.conf && say is blacklisted
+    grep -lsE '^\s*(alias\s+nvidia\s+off|install\s+nvidia\s+\S*(false|true))\s*$' \
+        /etc/modprobe.d/*.conf /lib/modprobe.d/*.conf | each disabled-by
     has nvidia-gridd && say is gridd
     names=$(say "$packages" | cut -d' ' -f2 | sort -u)
     say "$names" | only_meta_packages | each meta-package

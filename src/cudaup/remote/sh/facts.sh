@@ -144,6 +144,7 @@ state() {
         name=${file#"$state"/}
         [ -e "$file" ] && say "${name%%[./]*}" "$name" "$(tr -d '\r\n' <"$file")"
     done
+    ls "$state/logs" | each log
     du -sk "$state"/drivers/* "$state/work" | sed 's|^\([0-9]*\).*/|size \1 |'
     [ -z "$deleting" ] || unused_cache | xargs -r du -sk | awk '{ kb += $1 } END { print "size", kb + 0, "cache" }'
     find "$cache/tools" -maxdepth 1 -type f -size +0 -perm -u+x -printf 'tool %f\n'

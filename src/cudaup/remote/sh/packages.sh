@@ -14,6 +14,7 @@
 #   dependencies NAME... all that these need, at any depth
 #   unneeded FILE        those of its packages that can go
 #   purge NAME...
+#   unlock NAME...       drops their version locks
 stall_seconds=300
 
 # transaction COMMAND...: runs a package manager, and records the packages that it adds.
@@ -125,6 +126,7 @@ remove_added() {
     after=$(present)
     left=$(echo "$after" | only "$gone" | xargs)
     [ -z "$left" ] || die "The package manager did not remove $left. Run again to resume."
+    [ $# = 0 ] || unlock $(except "$after" <"$candidates")
     # shellcheck disable=SC2016
     except "$after" <"$candidates" | awk 'FILENAME == "-" { gone[$0]; next }
         { name = $2; sub(/:(amd64|arm64)$/, "", name) }

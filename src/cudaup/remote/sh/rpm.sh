@@ -54,6 +54,9 @@ unpack_again() {
     [ ! -e "$3/$1-$2.rpm" ] || rpm -U --oldpackage --replacepkgs --replacefiles --nodeps "$3/$1-$2.rpm"
 }
 
+# names_any FILE NAME...: whether a list of locks mentions one of them.
+names_any() { [ $# -gt 1 ] && grep -qsF "$(shift && printf '%s\n' "$@")" "$1"; }
+
 # Prints the packages that need one of these, but for these.
 dependents() {
     rpm -e --test --allmatches "$@" 2>&1 | awk '/ is needed by / { print $NF }' |

@@ -159,7 +159,8 @@ perform() {
 
 report_log() {
     lines=$(printable <"$log" | without_logins) 2>/dev/null
-    if [ -n "${kept_log:-}" ] && [ -e "$state/record" ]; then
+    # Only a run that can enter the history keeps a log, so `clean` leaves none of its own.
+    if [ -n "${kept_log:-}" ] && { [ -e "$kept_log" ] || grep -qsF "$run" "$state/pending.json"; }; then
         mkdir -p "$state/logs" && umask 077 && printf '== %s\n%s\n' "$title" "$lines" >>"$kept_log"
         [ -z "$group" ] || chmod g+r "$kept_log"
     fi 2>/dev/null

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # CentOS 7. Its mirrors are gone, so for cudaup's own commands the vault stands in for them.
-repos=/etc/yum.repos.d
+repos=/etc/yum.repos.d locks=/etc/yum/pluginconf.d/versionlock.list
 
 use_packages() {
     copy_repos_for_preflight
@@ -51,8 +51,16 @@ lock() {
         return
     fi
     lines=$(echo "$chosen" | sed '/:/! s/ / 0:/; s/\(.*\) \(.*:\)\(.*\)/\2\1-\3.*/' | tr '\n' ' ')
+    replace_locks "${lines% }" "$@"
+}
+
+unlock() { ! names_any $locks "$@" || replace_locks '' "$@"; }
+
+# replace_locks LINES NAME...
+replace_locks() {
+    lines=$1 && shift
     # shellcheck disable=SC2016
-    edit /etc/yum/pluginconf.d/versionlock.list awk -v names=" $* " -v lines="${lines% }" '
+    edit $locks awk -v names=" $* " -v lines="$lines" '
         { name = $0; sub(/^[0-9]+:/, "", name); sub(/-[^-]*-[^-]*$/, "", name) }
         !index(names, " " name " ")
         END { gsub(/ /, "\n", lines); print lines }'

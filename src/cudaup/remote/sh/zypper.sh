@@ -73,13 +73,20 @@ refuse() {
         }'
 }
 
-release_holds() {
-    [ -e "$(at /etc/zypp/locks)" ] || return 0
+# keep_locks CONDITION [AWK-OPTION...]: only those whose `name` meets the condition.
+keep_locks() {
+    condition=$1 && shift
     # shellcheck disable=SC2016
-    edit /etc/zypp/locks awk -v RS= -v ORS='\n\n' -v names="$DRIVER_NAMES" -v but="$NOT_DRIVER" '
-        { name = $0; sub(/.*solvable_name: /, "", name); sub(/\n.*/, "", name) }
-        name !~ names || name ~ but'
+    edit /etc/zypp/locks awk -v RS= -v ORS='\n\n' "$@" '
+        { name = $0; sub(/.*solvable_name: /, "", name); sub(/\n.*/, "", name) } '"$condition"
 }
+
+release_holds() {
+    [ ! -e "$(at /etc/zypp/locks)" ] ||
+        keep_locks 'name !~ names || name ~ but' -v names="$DRIVER_NAMES" -v but="$NOT_DRIVER"
+}
+
+unlock() { ! names_any /etc/zypp/locks "$@" || keep_locks '!index(names, " " name " ")' -v names=" $* "; }
 
 keep_dependencies() { :; } # zypper removes none by itself.
 
