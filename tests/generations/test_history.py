@@ -10,7 +10,7 @@ from standin import wheels
 from cudaup import catalog, locking, settings
 from cudaup.errors import Conflict
 from cudaup.model.task import Apply, Clean, Remove, Rollback
-from cudaup.plan import environment, remembered
+from cudaup.plan import hook, remembered
 from cudaup.report import history, plan
 from cudaup.report.result import reclaimable
 from cudaup.runner import Rollout, converge
@@ -133,8 +133,8 @@ def test_a_copy_of_a_prefix_is_not_taken_for_the_original(prefix):
 
 def test_a_change_to_cudaups_own_hook_rebuilds_nothing(prefix, monkeypatch):
     prefix.apply("2.7.1")
-    builds, text = prefix.builds, environment.source("py/hook.py") + "# One more comment.\n"
-    monkeypatch.setattr(environment, "source", lambda _: text)
+    builds, text = prefix.builds, hook.source("py/hook.py") + "# One more comment.\n"
+    monkeypatch.setattr(hook, "source", lambda _: text)
     assert prefix.apply("2.7.1").plan.download_mb == 0
     assert prefix.builds == builds and (prefix.site() / "_cudaup.py").read_text() == text
     assert len(prefix.host.generations) == 1
