@@ -116,7 +116,6 @@ def test_bare_debian_gets_its_real_driver_and_real_tensorflow(lab, tmp_path, way
     if way == "bundle":
         ran = driving.cudaup("bundle", inventory, *REAL, "-o", folder)
         assert ran.status == 0, ran
-        print(ran.stderr[-300:])
         ran = from_bundle(host, inventory, folder, {}, launcher=True)
     else:
         env = {"CUDAUP_CACHE": str(tmp_path / "cache")}
@@ -139,7 +138,7 @@ def test_a_real_project_is_bundled_for_a_described_host(lab, tmp_path):
     ran = driving.cudaup("bundle", *flags, "--gpu", "T4", "--os", "debian-12", "-o", folder)
     assert ran.status == 0, ran
 
-    host = lab.host("12", offline=True)
+    host = lab.host("12", gpus=(), offline=True)
     ran = from_bundle(host, lab.inventory(host, user="guest"), folder, {}, *flags, "--gpu", "T4")
     assert ran.status == 0 and statuses(ran)["packages@model"] == "passed", ran
     code = "import ctranslate2, docopt, tools; print(tools.X)"
