@@ -1,8 +1,6 @@
 """An environment's wheels for another machine, solved by uv."""
 
-import hashlib
-
-from cudaup.catalog.remote import Web
+from cudaup.artifacts import cache
 from cudaup.errors import CudaupError
 from cudaup.model.lock import Pin
 from cudaup.model.machine import Machine
@@ -27,4 +25,4 @@ def pins(lock_request: LockRequest, machine: Machine) -> tuple[Pin, ...]:
 
 def _sha256(file: pylock.File) -> str:
     """Take a file's hash from the index, or else download it: PyTorch's lists some without."""
-    return file.hashes.get("sha256") or hashlib.sha256(Web().get(str(file.url)).content).hexdigest()
+    return file.hashes.get("sha256") or cache.own().fetch(str(file.url)).name

@@ -118,7 +118,8 @@ class Build:
 
     def lost(self) -> List[str]:
         """The files and packages that the build can no longer work with."""
-        is_as_built = self.manifest and len(self.untouched) == len(self.manifest)
+        touched = self.manifest.keys() - self.untouched
+        is_as_built = self.manifest and all(map(GENERATED.search, touched))
         expected = {} if is_as_built else self._expected()
         paths = (path for path, size in expected.items() if self._is_lost(path, size))
         return [path for path in paths if not GENERATED.search(path)] + self._lost_packages()

@@ -35,14 +35,14 @@ find_shareable() (
 
 # unshare_files FOLDER: gives a build its own copy of all that it may not share.
 unshare_files() (
-    cd "$1" && rm -rf .copies && mkdir .copies || exit
-    find . -path ./.copies -prune -o -type f -links +1 -print | sort >"$work/notes/linked-$$"
-    find_shareable . -links +1 | sort | comm -23 "$work/notes/linked-$$" - | tr '\n' '\0' |
-        xargs -r0 cp --parents --preserve=mode,timestamps --reflink=auto -t .copies
-    cp -RlP --remove-destination .copies/. .
-    rm -rf .copies
-    find_shareable . -links +1 -perm /222 -user "$(id -u)" -exec chmod a-w {} +
-    note_shared
+    list=$work/notes/unshare-${1##*/}
+    # What the first half does not match is no binary, or a small one.
+    find_shareable "$1" \( -links 1 -o ! -user "$(id -u)" -o -exec chmod a-w {} + \) \
+        -o -type f -links +1 -print0 >"$list"
+    [ -s "$list" ] || return 0
+    # A host's first Python is the only one that it has.
+    find_python >/dev/null || ln -sfn "$1/bin/python3" "$work/bin/python"
+    run_python unshare <"$list"
 )
 
 # So that check_cache can tell if one of them changes.

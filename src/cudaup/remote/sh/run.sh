@@ -173,7 +173,7 @@ report_log() {
 }
 
 # Downloads all go to the work folder or the cache, so their growth stands for the bytes.
-downloaded() { du -sck "$work" "$cache" 2>/dev/null | tail -n 1 | cut -f1; }
+downloaded() { nice -n 19 du -sck "$work" "$cache" 2>/dev/null | tail -n 1 | cut -f1; }
 
 report_progress() {
     sleep 1 >/dev/null 2>&1 # Most steps are over by then.

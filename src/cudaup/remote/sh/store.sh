@@ -15,7 +15,9 @@ begin_build() {
 # pattern matches something.
 end_build() (
     folder=$1 && shift
+    sync -f "$folder" 2>/dev/null 9<&- & # Downloads reach the disk while the files are copied.
     unshare_files "$folder"
+    note_shared
     find "$folder" ! -type d ! -name '.*manifest*' -printf '%s %P\n' | write "$folder/.manifest"
     share "$folder"
     sync -f "$folder" 2>/dev/null || sync
