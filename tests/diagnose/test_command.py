@@ -69,7 +69,7 @@ def test_memory_does_not_grow_with_an_endless_line():
         log = io.BytesIO(b"0123456789abcdef" * (megabytes << 16) + MISMATCH.encode())
         tracemalloc.start()
         try:
-            finding = diagnose.from_stream(log, catalog.load()).findings[0]
+            finding = diagnose.Clues.of_file(log, catalog.load()).findings()[0]
             assert finding.id == "driver-library-mismatch"
             assert len(finding.evidence) < 400
             return tracemalloc.get_traced_memory()[1]

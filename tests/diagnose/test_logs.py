@@ -1,5 +1,6 @@
 """The answer for each log, however it was saved."""
 
+import random
 import re
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from cudaup import catalog, diagnose
 from cudaup.catalog.files import parse_toml
-from cudaup.diagnose import rulebook, scan
+from cudaup.diagnose import logfile, rulebook
 from cudaup.report.diagnosis import diagnosis_lines
 
 HERE = Path(__file__).parent
@@ -133,6 +134,8 @@ def test_every_cause_that_a_log_can_show_has_a_sample():
         "/usr/src/vboxhost/vboxdrv/SUPDrv.c:12:3: error: implicit declaration of function 'f'",
         "modprobe: ERROR: could not insert 'vboxdrv': Key was rejected by service",
         "sh: nvidia-smi: not found\nSetting up cuda-drivers\nGPU 0: Tesla T4 (UUID: GPU-1c2f)",
+        "The command 'apt-get install -y cuda' returned a non-zero code: 100",
+        "make: *** [ggml-cuda.o] Error 2",
         "step 802 loss 0.34 on cuda:0, error 0.999\nvalidation error 804.2",
     ],
 )
@@ -149,9 +152,9 @@ def test_noise_does_not_explain_a_crash():
     ("line", "layer"),
     [
         ("src/op.cu(41): error: no instance of overloaded function", "compiling"),
-        ("RuntimeError: NCCL communicator was aborted on rank 3", "network"),
+        ("RuntimeError: NCCL group call failed on rank 3", "network"),
         ("Error response from daemon: OCI runtime hook failed", "containers"),
-        ("RuntimeError: CUDA error: operation not permitted when stream is capturing", "driver"),
+        ("RuntimeError: CUDA error: resource already mapped", "driver"),
         ("KeyError: 'labels'", "programs"),
     ],
 )
@@ -172,9 +175,52 @@ def test_an_unknown_log_gets_its_decisive_line_its_layer_and_a_next_step(line, l
     ],
 )
 def test_one_line_is_found_among_thousands_like_it(monkeypatch, usual, rare, cause):
-    monkeypatch.setattr(scan, "WINDOW", 1 << 15)
+    monkeypatch.setattr(logfile, "WINDOW", 1 << 15)
     lines = [usual.format(n, n * 7) for n in range(6000)]
     assert answer("\n".join([*lines, rare, *lines])) == cause
+
+
+def test_a_fault_is_found_in_the_middle_of_lines_that_never_repeat(monkeypatch):
+    monkeypatch.setattr(logfile, "WINDOW", 1 << 13)
+    rng = random.Random(0)
+    words = ["the", "error", "of", "memory", "found", "version", "device", "model", "is", "not"]
+    prose = "\n".join(" ".join(rng.choices(words, k=12)) for _ in range(600))
+    for cause, text in rng.sample(SAMPLES, 10):
+        assert read(f"{prose}\n{text}\n{prose}").findings[0].id == cause
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "cuInit(0) failed: {}",
+        "cudaGetDeviceCount returned {}",
+        "numba.cuda.cudadrv.driver.CudaAPIError: [{}] Call to cuInit",
+        "misc/init.cc:44 NCCL WARN Cuda failure {}",
+        "[TRT] CUDA initialization failure with error: {}.",
+        "RuntimeError: cuda runtime error ({})",
+        "before calling NumCudaDevices() that might have already set an error? Error {}:",
+    ],
+)
+def test_an_error_number_means_the_same_in_every_wrappers_wording(wording):
+    assert [answer(wording.format(number)) for number in (35, 802, 803)] == [
+        "driver-too-old-for-cuda",
+        "fabric-manager-not-running",
+        "driver-library-mismatch",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nvcc fatal : Unsupported gpu architecture 'compute_70'",
+        "system has unsupported display driver / cuda driver combination",
+        "ImportError: libcudnn.so.9: cannot open shared object file",
+        "A module that was compiled using NumPy 1.x cannot be run in NumPy 2.1.0",
+        "Unable to register cuFFT factory\nThe job could not be started",
+    ],
+)
+def test_a_message_with_several_causes_is_not_certain(text):
+    assert first(text).confidence == "likely"
 
 
 def test_a_symptom_with_several_causes_is_ranked():
@@ -201,11 +247,11 @@ def test_fixes_take_their_versions_from_the_catalog():
 
 
 def test_a_message_is_found_wherever_a_window_ends(monkeypatch):
-    monkeypatch.setattr(scan, "WINDOW", 1 << 15)
+    monkeypatch.setattr(logfile, "WINDOW", 1 << 15)
     for filler in ("x", "step 1 done\n"):
         for offset in range(-300, 30, 13):
-            before = (filler * scan.WINDOW)[: scan.WINDOW + offset]
-            after = filler * (scan.WINDOW // len(filler))
+            before = (filler * logfile.WINDOW)[: logfile.WINDOW + offset]
+            after = filler * (logfile.WINDOW // len(filler))
             assert answer(f"{before} cuInit: error 34 {after}") == "wrong-library-loaded"
             assert answer(f"{before} cuInit: error 3456 {after}") == "unknown"
 

@@ -31,7 +31,7 @@ def test_patterns_compile_in_lower_case():
 @given(st.sampled_from([each for each in BOOK.patterns if "\\b" not in each.source]), st.data())
 def test_the_shortcut_never_hides_a_match(pattern, data):
     text = data.draw(st.from_regex(pattern.regex, fullmatch=True, alphabet=ALPHABET))
-    assert all(any(map(scan._phrase_test(text), need)) for need in pattern.needs)
+    assert pattern.may_match(scan._phrase_test(text))
 
 
 def test_alternatives_outside_brackets_are_refused():
@@ -45,7 +45,7 @@ def test_a_rule_names_only_what_exists(rule):
     for sign in rule.signs:
         assert sign.terms[0] not in deduced and sign.terms[0][0] != "!", "the first is the evidence"
         named = {term.lstrip("!") for term in sign.terms if term.lstrip("!").startswith("@")}
-        assert named <= {*BOOK.facts, *deduced}
+        assert all(re.fullmatch(r"@error-\d+", n) for n in named - {*BOOK.facts, *deduced})
     assert set(rule.explains) <= set(BOOK.rules)
     assert not any(rule.id in BOOK.rules[other].explains for other in rule.explains)
     assert not fields(rule.cause[-1]) and not fields(rule.fix[-1])

@@ -25,6 +25,11 @@ class Finding:
     command: str = ""
     """A shell command that carries the fix out, where one follows from the evidence."""
 
+    @property
+    def is_firm(self) -> bool:
+        """Whether there is evidence for this very cause, and not only for its symptom."""
+        return self.confidence in ("certain", "likely")
+
 
 @dataclass(frozen=True)
 class Diagnosis:

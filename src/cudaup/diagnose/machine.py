@@ -9,8 +9,9 @@ from cudaup import facts
 from cudaup.catalog import Catalog
 from cudaup.diagnose import remedies, rulebook
 from cudaup.diagnose.findings import Diagnosis, Finding
+from cudaup.diagnose.logfile import tidy
 from cudaup.diagnose.rank import Clues, conclude, roots
-from cudaup.diagnose.scan import Hit, tidy
+from cudaup.diagnose.scan import Hit
 from cudaup.errors import BadInput
 from cudaup.model.host import Host
 from cudaup.model.request import Request
@@ -83,7 +84,7 @@ def from_report(report: Report, catalog: Catalog, host: Host | None = None) -> D
         found = [
             finding
             for finding in _of_check(check, catalog)
-            if not explained or finding.confidence == "certain"
+            if not explained or finding.is_firm
             if all(finding.id != other.id for other in explained)
         ]
         (below if is_drivers else above).extend(found)
@@ -141,8 +142,8 @@ def _with_log(found: Diagnosis, log: Clues, catalog: Catalog) -> Diagnosis:
         for each in known
         if each.id in ids or (each.id in rules and ids & set(rules[each.id].explains))
     ]
-    sure = [each for each in told.findings if each.confidence == "certain"]
-    own = [each for each in sure if each.id not in symptoms and each.kind != "benign"]
+    firm = [each for each in told.findings if each.is_firm]
+    own = [each for each in firm if each.id not in symptoms and each.kind != "benign"]
     findings = [*borne_out, *own, *(each for each in known if each not in borne_out)]
     return replace(conclude(findings, healthy=False), environments=found.environments)
 

@@ -12,40 +12,14 @@ from typing import BinaryIO, TextIO
 from cudaup.catalog import Catalog
 from cudaup.diagnose import reason, rulebook
 from cudaup.diagnose.findings import Confidence, Diagnosis, Finding
+from cudaup.diagnose.logfile import TextLog
 from cudaup.diagnose.rulebook import CONFIDENCES, Rule
 from cudaup.diagnose.scan import ERROR, Hit, scan
-from cudaup.errors import BadInput
-
-_SAMPLE = 1 << 16
 
 
 def from_text(text: str, catalog: Catalog) -> Diagnosis:
     """Diagnose a command's output. No output is no evidence: the verdict is unknown."""
     return Clues.of(io.StringIO(text), catalog).diagnosis()
-
-
-def from_stream(binary_file: BinaryIO, catalog: Catalog) -> Diagnosis:
-    """Diagnose a log of any size. Raises BadInput if it is empty or is not text."""
-    return Clues.of_file(binary_file, catalog).diagnosis()
-
-
-class _TextLog(io.TextIOWrapper):
-    """A log that is refused on its first read if there is no text in it."""
-
-    begun = False
-
-    def read(self, size: int | None = -1, /) -> str:
-        text = super().read(size)
-        if not self.begun:
-            self.begun = True
-            # NULs alone prove nothing: a crash leaves them in a log, and UTF-16 is half NULs.
-            sample = text.replace("\0", "")[:_SAMPLE]
-            odd = sum(char == "\ufffd" or char < "\b" for char in sample)
-            if odd > len(sample) / 8 or (text and not sample):
-                raise BadInput("The log is not text. If it is compressed, unpack it first.")
-            if not sample.strip():
-                raise BadInput("The log is empty. Errors go to stderr: capture them with 2>&1.")
-        return text
 
 
 @dataclass(frozen=True)
@@ -58,7 +32,8 @@ class Clues:
 
     @classmethod
     def of_file(cls, binary_file: BinaryIO, catalog: Catalog) -> Clues:
-        log = _TextLog(binary_file, encoding="utf-8-sig", errors="replace")
+        """Read a log of any size. Raises BadInput if it is empty or is not text."""
+        log = TextLog(binary_file, encoding="utf-8-sig", errors="replace")
         try:
             return cls.of(log, catalog)
         finally:
@@ -67,7 +42,7 @@ class Clues:
     @classmethod
     def of(cls, log: TextIO, catalog: Catalog) -> Clues:
         book = rulebook.load()
-        hits = scan(log, book.patterns)
+        hits = scan(log, book)
         values: dict[str, str] = {}
         for fact, sources in book.facts.items():
             for hit in (hits[source] for source in sources if source in hits):
@@ -81,27 +56,22 @@ class Clues:
         findings = self.findings()
         shows_health = bool(findings or self.hits.keys() & {"@gpu-works", "@something-works"})
         diagnosis = conclude(findings, healthy=shows_health and "@crash" not in self.hits)
-        if diagnosis.verdict != "unknown" or ERROR not in self.hits:
-            return diagnosis
         guesses = [each for each in findings if each.kind != "benign"]
         noise = findings[len(guesses) :]
-        return replace(diagnosis, findings=(*guesses, *self._lead(noise), *noise))
-
-    def _lead(self, noise: list[Finding]) -> list[Finding]:
-        """With no cause to name, give the line that decides, its layer and the next step."""
-        line = self.hits[ERROR].evidence
-        if any(each.evidence == line for each in noise):
-            return []
-        leads = rulebook.load().leads
-        layer = next(name for name in leads if re.search(leads[name].words, line.lower()))
-        cause = f"No rule covers this error, which comes from {leads[layer].title}."
-        return [Finding("unrecognised", "fault", cause, leads[layer].next, line, "possible", layer)]
+        error = self.hits[ERROR].evidence if ERROR in self.hits else None
+        if error is None or any(each.evidence == error for each in noise):
+            return diagnosis
+        if diagnosis.verdict == "benign":  # The notices are harmless, but that line may not be.
+            return Diagnosis("benign", tuple(replace(each, confidence="likely") for each in noise))
+        if diagnosis.verdict == "unknown":
+            return Diagnosis("unknown", (*guesses, _lead(error), *noise))
+        return diagnosis
 
     def findings(self) -> list[Finding]:
         found = []
         for rule in rulebook.load().rules.values():
             for sign in rule.signs:
-                if all(self._holds(term) for term in sign.terms):
+                if sign.terms[0] in self.hits and all(map(self._holds, sign.terms)):
                     found.append(self.finding(rule, sign.confidence, self.hits[sign.terms[0]]))
                     break
         found.sort(key=lambda each: (each.kind == "benign", CONFIDENCES.index(each.confidence)))
@@ -116,6 +86,14 @@ class Clues:
         return (term.removeprefix("!") in self.hits) != term.startswith("!")
 
 
+def _lead(line: str) -> Finding:
+    """With no cause to name, give the line that decides, its layer and the next step."""
+    leads = rulebook.load().leads
+    layer = next(name for name in leads if re.search(leads[name].words, line.lower()))
+    cause = f"No rule covers this error, which comes from {leads[layer].title}."
+    return Finding("unrecognised", "fault", cause, leads[layer].next, line, "possible", layer)
+
+
 def _fill_in(wordings: tuple[str, ...], values: Mapping[str, str]) -> str:
     for wording in wordings[:-1]:
         with suppress(KeyError):
@@ -126,7 +104,7 @@ def _fill_in(wordings: tuple[str, ...], values: Mapping[str, str]) -> str:
 def roots(findings: list[Finding]) -> list[Finding]:
     """Drop the symptoms of other findings, and guesses once a cause is certain."""
     rules = rulebook.load().rules
-    firm = [each.id for each in findings if each.confidence in ("certain", "likely")]
+    firm = [each.id for each in findings if each.is_firm]
     symptoms = {symptom for id in firm if id in rules for symptom in rules[id].explains}
     rest = [finding for finding in findings if finding.id not in symptoms]
     if any(each.confidence == "certain" and each.kind != "benign" for each in rest):

@@ -1,7 +1,7 @@
 """The rules in rules/*.toml, compiled. docs/reference/diagnosis.md describes their form."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
@@ -39,6 +39,12 @@ class Pattern:
         token = rf"{_ESCAPE_OR_CLASS}| ~ |[ +*]"
         expanded = re.sub(token, lambda match: _SHORTHAND.get(match[0], match[0]), self.source)
         return re.compile(expanded, re.DOTALL)
+
+    def may_match(self, has_phrase: Callable[[str], bool]) -> bool:
+        for phrases in self.needs:  # noqa: SIM110 - a third of the time of all()
+            if not any(map(has_phrase, phrases)):
+                return False
+        return True
 
     @cached_property
     def needs(self) -> tuple[tuple[str, ...], ...]:
@@ -111,8 +117,7 @@ class Rulebook:
     rules: Mapping[str, Rule]
     facts: Mapping[str, tuple[str, ...]]
     """For each name, the patterns of which any one establishes it."""
-
-    leads: Mapping[str, "Lead"]
+    leads: Mapping[str, Lead]
     """By layer, what to say of an error that no rule covers."""
 
     @cached_property
@@ -121,6 +126,12 @@ class Rulebook:
         terms += [source for sources in self.facts.values() for source in sources]
         sources = dict.fromkeys(term.removeprefix("!") for term in terms)
         return tuple(Pattern(source) for source in sources if not source.startswith("@"))
+
+    @cached_property
+    def words(self) -> frozenset[bytes]:
+        """The patterns' words, with each name such as `no_?device` both joined and apart."""
+        text = re.sub(r"\\.|\?P<\w+>", " ", " ".join(each.source for each in self.patterns))
+        return frozenset(re.findall(b"[a-z]{2,}", f"{text} {text.replace('_?', '')}".encode()))
 
 
 @cache
