@@ -10,7 +10,7 @@ from cudaup.catalog.describe import describe
 from cudaup.facts.bare import bare_host
 from cudaup.plan import profiles
 from cudaup.plan.profiles import Export
-from cudaup.remote.py.checks.shell import cuda_lines
+from cudaup.remote.py.checks.startup import cuda_lines
 from cudaup.verification import Check, Report
 
 SHELLS = {"bash": "sh", "zsh": "sh", "fish": "fish", "tcsh": "csh"}

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from cudaup.remote.py.checks.shell import judge_shell, pam_environment
+from cudaup.remote.py.checks.shell import judge_shell
+from cudaup.remote.py.checks.startup import pam_environment
 from cudaup.verification import Target, parse, script
 from cudaup.verification import target as target_module
 

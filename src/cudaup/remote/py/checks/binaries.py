@@ -4,20 +4,21 @@ import os
 import re
 import sys
 from importlib.util import find_spec
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, Iterator, NamedTuple, Optional, Sequence, Set
 
-from .distributions import Distribution, contents, release, satisfies
+from .distributions import Distribution, satisfies
 from .elf import Code, Elf
 from .environment import NVIDIA, NVIDIA_WHEEL, TENSORFLOW, TORCH, Environment, Package, unresolved
-from .loader import closure
+from .loader import closure, library_path
 from .result import FAILED, PASSED, Result, skipped
+from .text import contents, numbers, release
 
 NVIDIA_SYMBOL = re.compile(
     r"_*(cuda|cublas|cudnn|cufft|cupti|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc|nvshmem)[A-Z_]"
 )
-# It tries its few kernels, and works without them.
+# Packages that work on when their kernels do not load.
 OPTIONAL = ("torchao",)
-# A resolver can bring the other problems in, with a package that nothing uses.
+# Problems that always fail the check. Others may lie in a dependency that nothing uses.
 DAMAGE = ("package-mismatch", "numpy-too-new")
 
 
@@ -76,7 +77,7 @@ def _summary(package: Package) -> Dict[str, Any]:
     return {
         "name": package.name,
         "version": distribution.version,
-        "kernels": _listed(package.kernels()),
+        "kernels": _arch_list(package.kernels()),
         "cuda": package.cuda,
         "cudnn": package.major("cudnn"),
         "glibc": package.glibc,
@@ -88,7 +89,7 @@ def _summary(package: Package) -> Dict[str, Any]:
     }
 
 
-def _listed(codes: Set[Code]) -> str:
+def _arch_list(codes: Set[Code]) -> str:
     """As TORCH_CUDA_ARCH_LIST would: "8.0 9.0a 12.0+PTX"."""
     portable = {code[:2] for code in codes if code.portable}
     return " ".join(
@@ -105,10 +106,10 @@ def _problems(environment: Environment, gpus: Sequence[int]) -> Iterator[Problem
     yield from _cudnn(environment.distributions)
     yield from _protobuf(environment.distributions)
     packages = sorted(environment.packages.values(), key=lambda each: each.uses_torch)
-    sound = True
+    torch_is_sound = True
     for package in packages:
         # What is wrong with torch's libraries is wrong for every extension too.
-        if package.name in OPTIONAL or (package.uses_torch and not sound):
+        if package.name in OPTIONAL or (package.uses_torch and not torch_is_sound):
             continue
         found = [
             *_other_torch(package, environment),
@@ -117,7 +118,9 @@ def _problems(environment: Environment, gpus: Sequence[int]) -> Iterator[Problem
             *_numpy(package, environment),
             *_kernels(package, gpus),
         ]
-        sound = sound and not (package.name == "torch" and (found or not package.kernels()))
+        torch_is_sound = torch_is_sound and not (
+            package.name == "torch" and (found or not package.kernels())
+        )
         yield from found
 
 
@@ -131,8 +134,10 @@ def _overlaps(environment: Environment) -> Iterator[Problem]:
             if not (winner and is_gpu and loser.libraries[path] not in (0, os.path.getsize(path))):
                 continue
             # A later NCCL does for any CUDA, and XGBoost brings one. A later cuDNN does not.
-            will_do = release(winner.version) >= release(loser.version) and "libcudnn" not in path
-            needed = torch and torch.requires(loser.name) and not will_do
+            is_compatible = (
+                release(winner.version) >= release(loser.version) and "libcudnn" not in path
+            )
+            needed = torch and torch.requires(loser.name) and not is_compatible
             lost_gpu = loser.name in environment.packages and not environment.has_kernels(winner)
             yield Problem(
                 "packages-overlap",
@@ -210,12 +215,13 @@ def _other_torch(package: Package, environment: Environment) -> Iterator[Problem
     lacking = package.lacking()
     pins = [pin for pin in package.distribution.requires("torch") if pin.startswith("==")]
     stable = not any(symbol.startswith("_Z") for symbol in package.torch_symbols())
+    other_cuda = package.cuda and torch.cuda and package.cuda != torch.cuda
     built = f"torch {pins[0][2:]}" if pins else "another torch"
     if lacking and not any(map(TORCH.match, package.missing())):
         evidence = f"{package.main.name} needs {min(lacking, key=len)}, which torch does not export"
     elif pins and not stable and not satisfies(torch.distribution.version, pins[0], parts=2):
         evidence = f"{package} requires torch{pins[0]}"
-    elif "" != package.cuda != torch.cuda != "" and (pins or package.missing()):
+    elif other_cuda and (pins or package.missing()):
         built, evidence = f"CUDA {package.cuda}", f"torch was built for CUDA {torch.cuda}"
     else:
         return
@@ -256,7 +262,7 @@ def _too_old(package: Package, environment: Environment) -> Iterator[Problem]:
             offered = provider.versions() if provider else set()
             lacking = [version for version in versions if offered and version not in offered]
             if provider and lacking:
-                yield _outdated(package, user, provider, max(lacking, key=_numbers), environment)
+                yield _outdated(package, user, provider, max(lacking, key=numbers), environment)
         needs = closure(user.needed, package.loaded)
         used = set(filter(NVIDIA_SYMBOL.match, user.symbols(defined=False)))
         for symbol in sorted(unresolved(used, [*needs.values(), package.main])):
@@ -265,10 +271,6 @@ def _too_old(package: Package, environment: Environment) -> Iterator[Problem]:
             if providers and providers[0] and all(providers):
                 yield _outdated(package, user, providers[0], symbol, environment)
                 break
-
-
-def _numbers(version: str) -> List[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def _outdated(
@@ -281,12 +283,11 @@ def _outdated(
         about = {"pin": max(pins, key=lambda pin: pin.startswith("=="), default="")}
         detail = f"{owner} is older than {package} needs"
         return Problem("package-mismatch", owner.name, detail, evidence, about)
-    if folder in map(os.path.normpath, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+    path = library_path(os.environ)
+    others = [each for each in path if os.path.normpath(each) != folder]
+    if others != path:
         detail = f"LD_LIBRARY_PATH gives {package} an older {provider.name}, from {folder}"
-        path = os.environ["LD_LIBRARY_PATH"].split(":")
-        about = {
-            "path": ":".join(each for each in path if each and os.path.normpath(each) != folder)
-        }
+        about = {"path": ":".join(others)}
         return Problem("wrong-library-loaded", package.name, detail, evidence, about)
     cause = "wrong-library-loaded" if NVIDIA.match(provider.name) else "glibc-too-old"
     return Problem(cause, package.name, f"{package} needs a newer {provider.name}", evidence, {})
@@ -319,6 +320,6 @@ def _kernels(package: Package, gpus: Sequence[int]) -> Iterator[Problem]:
                 f"gpu-too-{age}-for-build",
                 package.name,
                 f"{package} has no kernels for compute capability {gpu / 10}",
-                f"{package.main.name} was compiled for {_listed(codes)}",
+                f"{package.main.name} was compiled for {_arch_list(codes)}",
                 {"capability": str(gpu / 10)},
             )

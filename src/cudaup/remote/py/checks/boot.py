@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec  # noqa: E402
 PACKAGE = "cudaup_checks"
 
 
-class Carried:
+class MemoryImporter:
     """Imports the package from the sources in memory."""
 
     def __init__(self, sources: "dict[str, str]") -> None:
@@ -34,7 +34,7 @@ class Carried:
 
 if __name__ == "__main__":
     job = json.load(sys.stdin)
-    sys.meta_path.insert(0, Carried(job["sources"]))
+    sys.meta_path.insert(0, MemoryImporter(job["sources"]))
     module, function = job["call"].split(".")
     call = getattr(import_module(f"{PACKAGE}.{module}"), function)
     if module == "main":

@@ -11,7 +11,7 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence, Set
 
 from .result import FAILED, MARK, Result
 
-KEPT = 64 * 1024  # of a child's output
+OUTPUT_LIMIT = 64 * 1024  # bytes
 RUNNING: Set[int] = set()
 
 
@@ -96,13 +96,13 @@ class Child:
         try:
             pending = b""
             for chunk in self._exchange(process):
-                *lines, pending = (pending[-KEPT:] + chunk).split(b"\n")
+                *lines, pending = (pending[-OUTPUT_LIMIT:] + chunk).split(b"\n")
                 for line in lines:
                     if line.startswith(MARK.encode()):
                         with suppress(ValueError):
                             yield json.loads(line[len(MARK) :])
                     elif line:
-                        self._log = self._log[-KEPT:] + line + b"\n"
+                        self._log = self._log[-OUTPUT_LIMIT:] + line + b"\n"
             self._log += pending
         finally:
             kill(process.pid)
@@ -121,7 +121,7 @@ class Child:
             writers = [process.stdin] if self._stdin else []
             readable, writable, _ = select.select(readers, writers, [], 0 if ended else 0.01)
             if readable:
-                chunk = process.stdout.read(KEPT)
+                chunk = process.stdout.read(OUTPUT_LIMIT)
                 readers = readers if chunk else []
                 yield chunk
             elif ended:

@@ -10,11 +10,14 @@ import time
 from typing import Any, Dict, List
 
 from . import containers, toolkit
+from .loader import library_path
 from .result import FAILED, PASSED, Result, skipped
 from .session import BRIEF, Session
+from .system import System
+from .text import contents, numbers
 
 Manifest = Dict[str, Any]
-LOOPBACK = "0100007F"
+LOOPBACK, LISTENING = "0100007F", "0A"  # as /proc/net/tcp writes them
 
 
 def manifests(session: Session) -> Dict[str, Manifest]:
@@ -110,8 +113,8 @@ def _compat(session: Session, manifest: Manifest) -> Result:
     path = toolkit.find_library("cuda", manifest["folders"])
     if not path:
         return Result(FAILED, f"libcuda.so is missing from {manifest['folders'][0]}")
-    driver, branch = session.results["driver"], compat_branch(manifest)
-    if not manifest["active"] or not needs_compat(manifest):
+    driver, branch = session.results["driver"], _compat_branch(manifest)
+    if not manifest["active"] or not _needs_compat(manifest):
         return skipped(f"the driver is new enough, so the libcuda of {branch} is not in use")
     if driver.status != PASSED:
         return skipped(str(session.no_gpu))
@@ -120,19 +123,24 @@ def _compat(session: Session, manifest: Manifest) -> Result:
     return Result(PASSED, f"the libcuda of {branch} is in use, for CUDA {driver.cuda}")
 
 
-def compat_branch(manifest: Manifest) -> int:
+def _compat_branch(manifest: Manifest) -> int:
     path = os.path.realpath(toolkit.find_library("cuda", manifest["folders"]) or "")
     match = re.search(r"libcuda\.so\.(\d{3,})\.", path)
     return int(match.group(1)) if match else 0
 
 
-def needs_compat(manifest: Manifest) -> bool:
+def use_compat(session: Session, manifest: Manifest) -> None:
+    """In a prefix no linker entry leads to it, so the checks name it as a user's program must."""
+    if manifest.get("unlisted") and manifest["active"] and _needs_compat(manifest):
+        session.env["LD_LIBRARY_PATH"] = ":".join(
+            [*manifest["folders"], *library_path(session.env)]
+        )
+
+
+def _needs_compat(manifest: Manifest) -> bool:
     """A driver that has caught up since would refuse it."""
-    try:
-        with open("/sys/module/nvidia/version") as file:
-            return int(file.read().split(".")[0]) < compat_branch(manifest)
-    except OSError:
-        return True
+    loaded = System().module_version
+    return not loaded or numbers(loaded)[0] < _compat_branch(manifest)
 
 
 def _jupyter(manifest: Manifest) -> Result:
@@ -160,8 +168,9 @@ def _jupyter(manifest: Manifest) -> Result:
 
 
 def _listeners(port: int) -> List[List[str]]:
-    rows: List[List[str]] = []
-    for table in glob.glob("/proc/net/tcp*"):
-        with open(table) as file:
-            rows += [line.split() for line in file]
-    return [row for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+    rows = [
+        line.split()
+        for table in glob.glob("/proc/net/tcp*")
+        for line in contents(table).splitlines()
+    ]
+    return [row for row in rows if row[1].endswith(f":{port:04X}") and row[3] == LISTENING]

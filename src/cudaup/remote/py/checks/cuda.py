@@ -10,6 +10,8 @@ from typing import Any, Iterator, List, Optional, Sequence
 from .result import PASSED, Failure, Result, doing, mapped
 from .sample import expect
 
+OUT_OF_MEMORY, STUB, UNAVAILABLE, NO_DEVICE = 2, 34, 46, 100
+TOO_MANY_PEERS, NOT_READY, COMPAT_UNSUPPORTED = 711, 802, 804
 # Named here because a stub, or a driver that failed to start, cannot name its own errors.
 ERRORS = {
     2: ("CUDA_ERROR_OUT_OF_MEMORY", "out-of-memory"),
@@ -125,7 +127,7 @@ class Cuda:
         self("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, 0, None, pointers, None)
 
 
-def release(number: int) -> str:
+def cuda_version(number: int) -> str:
     """12080 is CUDA 12.8."""
     return f"{number // 1000}.{number % 1000 // 10}"
 
@@ -153,7 +155,7 @@ def driver() -> Iterator[Result]:
     names = [f"{gpu['name']} (sm_{gpu['capability']})" for gpu in gpus]
     found = ", ".join(f"{names.count(name)} x {name}" for name in sorted(set(names)))
     detail = f"libcuda {library_version(mapped()) or ''} drives {found}"
-    allowed = release(cuda.integer("cuDriverGetVersion"))
+    allowed = cuda_version(cuda.integer("cuDriverGetVersion"))
     yield Result(PASSED, detail, cuda=allowed, facts={"gpus": gpus})
 
 
@@ -189,8 +191,8 @@ def peers() -> Iterator[Result]:
                 try:
                     cuda("cuCtxEnablePeerAccess", contexts[to], 0)
                 except Failure as failure:
-                    # CUDA_ERROR_TOO_MANY_PEERS: without NVSwitch a GPU has eight at most.
-                    if failure.facts["code"] != 711:
+                    # Without NVSwitch a GPU has eight at most.
+                    if failure.facts["code"] != TOO_MANY_PEERS:
                         raise
             cuda("cuMemcpyPeer", got, contexts[to], sent, contexts[source], c_size_t(4 * count))
             cuda("cuCtxSynchronize")

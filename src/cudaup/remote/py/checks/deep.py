@@ -3,13 +3,11 @@
 import os
 import re
 import statistics
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Callable, List, Optional, Tuple
 
+from .loader import library_path
 from .result import FAILED, PASSED, Result, skipped
-from .session import Session, at_once
-from .toolkit import library_path
-
-Gpu = Dict[str, Any]
+from .session import Gpu, Session, in_parallel
 
 NAMES = ("bandwidth", "matmul", "memory")
 # Operations of one multiprocessor's tensor cores in a cycle, in 16 bits with 32-bit sums. Where
@@ -34,7 +32,7 @@ def check(session: Session, cublas: Optional[str]) -> None:
         arguments = {"cublas": cublas, "capability": gpu["capability"]}
         return session.probe("speed.measure", len(NAMES), None, env, **arguments)
 
-    answers = at_once(measure, idle)
+    answers = in_parallel(measure, idle)
     left_out = len(session.gpus) - len(idle) + session.busy
     for step, (name, judge) in enumerate(zip(NAMES, (_bandwidth, _matmul, _memory))):
         results = [(gpu, each[step]) for gpu, each in zip(idle, answers) if len(each) > step]

@@ -10,6 +10,8 @@ import sys
 from typing import Any, Dict, Iterator, List, Tuple
 from urllib.parse import unquote
 
+from .text import contents, release
+
 LIBRARY = re.compile(r"\.so(\.\d+)*$")
 COMPARISONS = {
     **{"==": operator.eq, "!=": operator.ne},
@@ -88,12 +90,6 @@ def normal(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name.strip()).lower()
 
 
-def release(version: str) -> Tuple[int, ...]:
-    """2.7.1+cu126 is (2, 7, 1), and 2.8 is (2, 8, 0)."""
-    numbers = re.findall(r"\d+", re.sub(r"\.?[^\d.].*", "", version))
-    return (*map(int, numbers), *[0] * (3 - len(numbers)))
-
-
 def satisfies(version: str, constraint: str, parts: int = 3) -> bool:
     """Compare the first `parts` numbers. What this cannot read counts as met."""
     clauses = re.findall(r"(?:^|,)([<>]=?|[=!]=)(\d[^,*]*)(?=,|$)", constraint)
@@ -103,14 +99,6 @@ def satisfies(version: str, constraint: str, parts: int = 3) -> bool:
         else COMPARISONS[sign](release(version), release(bound))
         for sign, bound in clauses
     )
-
-
-def contents(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
 
 
 def _json(text: str) -> Dict[str, Any]:

@@ -8,9 +8,10 @@ from functools import lru_cache
 from typing import Dict, List, Optional, Sequence, Set
 
 from . import distributions, elf
-from .distributions import Distribution, contents
+from .distributions import Distribution
 from .elf import Code, Elf
 from .loader import Loaded, Loader, closure
+from .text import contents, release
 
 # The toolkit's libraries, which old wheels carry with a hash in their names. Not the driver's.
 NVIDIA = re.compile(
@@ -89,7 +90,7 @@ class Package:
     def glibc(self) -> str:
         needed = (names for each in self.libraries for names in each.versions_needed().values())
         versions = [name[6:] for names in needed for name in names if re.match(r"GLIBC_\d", name)]
-        return max(versions, key=distributions.release, default="")
+        return max(versions, key=release, default="")
 
 
 class Environment:
@@ -178,5 +179,5 @@ def _opened(distribution: Distribution) -> List[str]:
 
 
 def _cudart(cuda: str) -> str:
-    major, minor, *_ = distributions.release(cuda)
+    major, minor, *_ = release(cuda)
     return "libcudart.so." + (f"{major}" if major > 11 else f"{major}.{minor * (major < 11)}")

@@ -17,9 +17,10 @@ from importlib.util import find_spec
 from typing import Any, Iterator, Optional, Sequence, Tuple
 
 from . import sample
-from .libraries import cudnn_version, dotted, loaded, runtime_release, whole_cudnn
+from .libraries import cudnn_version, loaded, runtime_release, whole_cudnn
 from .result import PASSED, Failure, Result, doing, skipped
 from .sample import SIDE, WINDOW, expect
+from .text import dotted, release
 
 NAMES = ("tensorflow", "torch", "jax")
 COMPUTED = "a matmul, a convolution and {} are right on {}"
@@ -60,7 +61,7 @@ def _ready(title: str, cuda: Optional[str], cudnn_built: Sequence[int]) -> Resul
         if cudnn_built and (version[0] != cudnn_built[0] or version[:2] < tuple(cudnn_built[:2])):
             raise Failure(
                 f"Loaded runtime CuDNN library: {dotted(version)} but source was compiled with: "
-                f"{dotted(tuple(cudnn_built))}; {title} took {path}",
+                f"{dotted(cudnn_built)}; {title} took {path}",
                 "cudnn-version-conflict",
             )
         detail += f" and cuDNN {dotted(version)}"
@@ -71,10 +72,6 @@ def _require(title: str, names: Sequence[str]) -> None:
     missing = ", ".join(f"lib{name}" for name in names if not loaded(name))
     if missing:
         raise Failure(f"{title} cannot load {missing}")
-
-
-def _release(version: str) -> Tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
 def tensorflow(gpus: int) -> Iterator[Result]:
@@ -91,15 +88,15 @@ def tensorflow(gpus: int) -> Iterator[Result]:
             raise
         yield skipped("up to 1.13, TensorFlow cannot be imported until there is a driver")
         return
-    title, release = f"TensorFlow {tf.__version__}", _release(tf.__version__)
+    title, version = f"TensorFlow {tf.__version__}", release(tf.__version__)
     if not tf.test.is_built_with_cuda():
         raise Failure(f"{title} was built without CUDA", "cpu-only-build")
     root = os.path.dirname(tf.sysconfig.get_include())
     if _call_tensorflow_loader(root):
-        curand = ["curand"] if release < (2, 14) else []
+        curand = ["curand"] if version < (2, 14) else []
         _require(title, ["cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn", *curand])
     if loaded("cudnn"):  # up to 1.13 they are linked, and the import has loaded them
-        yield _ready(title, None, _tensorflow_cudnn(root, release, compute))
+        yield _ready(title, None, _tensorflow_cudnn(root, version, compute))
     else:
         yield skipped(f"{title} imports, but its library loader cannot be called")
     if compute:
@@ -125,25 +122,25 @@ def _call_tensorflow_loader(root: str) -> bool:
     return False
 
 
-def _tensorflow_cudnn(root: str, release: Tuple[int, ...], compute: bool) -> Sequence[int]:
+def _tensorflow_cudnn(root: str, version: Tuple[int, ...], compute: bool) -> Sequence[int]:
     """The cuDNN it was built with. Given a GPU, TensorFlow will itself refuse an older one."""
     with suppress(FileNotFoundError), open(os.path.join(root, TENSORFLOW_CUDNN_HEADER)) as file:
         return [int(n) for n in re.findall(r"#define CUDNN_M(?:AJ|IN)OR (\d+)", file.read())]
-    known = [cudnn for since, cudnn in TENSORFLOW_CUDNN if since <= release]
+    known = [cudnn for since, cudnn in TENSORFLOW_CUDNN if since <= version]
     return known[-1] if known and not compute else ()
 
 
 def tensorflow_computes(tf: Any, device: str) -> str:
     """In a session, which every release has, and which refuses to move work to another device."""
-    v1, release = getattr(tf.compat, "v1", tf), _release(tf.__version__)
+    v1, version = getattr(tf.compat, "v1", tf), release(tf.__version__)
     numpy = import_module("numpy")
 
     def descend(x: Any) -> Any:
         return x - tf.gradients(tf.reduce_sum(tf.sin(x)), x)[0]
 
     step = "a gradient step"
-    if release >= (2, 1):
-        flag = "jit_compile" if release >= (2, 5) else "experimental_compile"
+    if version >= (2, 1):
+        flag = "jit_compile" if version >= (2, 5) else "experimental_compile"
         descend, step = tf.function(descend, autograph=False, **{flag: True}), "an XLA step"
     with tf.Graph().as_default(), tf.device(device):
         feed = {}

@@ -1,20 +1,19 @@
 """Judges what NVML says of the GPUs. What a healthy machine may also show is only noted."""
 
-from typing import Any, Callable, Dict, List, Optional, Sequence
+from typing import Callable, List, Optional, Sequence
 
 from .result import FAILED, PASSED, Result, skipped
-
-Gpu = Dict[str, Any]
+from .session import Gpu
 
 SLOWDOWN, DRIVER_TOO_HOT, TOO_HOT, POWER_BRAKE = 0x08, 0x20, 0x40, 0x80
-UNTOLD = skipped("NVML does not tell on this GPU")
+UNREPORTED = skipped("NVML does not report it for this GPU")
 
 
 def _faults(gpus: Sequence[Gpu], fault: Callable[[Gpu], Optional[str]]) -> str:
     return "; ".join(f"GPU {gpu['index']}: {fault(gpu)}" for gpu in gpus if fault(gpu))
 
 
-def _told(gpus: Sequence[Gpu], key: str) -> List[Gpu]:
+def _reporting(gpus: Sequence[Gpu], key: str) -> List[Gpu]:
     return [gpu for gpu in gpus if gpu[key] is not None]
 
 
@@ -27,21 +26,21 @@ def _slowed(gpus: Sequence[Gpu], reasons: int, name: str) -> str:
 
 
 def power(gpus: Sequence[Gpu]) -> Result:
-    gpus = _told(gpus, "throttling")
+    gpus = _reporting(gpus, "throttling")
     braked = _slowed(gpus, POWER_BRAKE, "HW Power Brake Slowdown")
     if braked:
         return Result(FAILED, braked, "gpu-underpowered")
-    return Result(PASSED, "no GPU is held back by its power supply") if gpus else UNTOLD
+    return Result(PASSED, "no GPU is held back by its power supply") if gpus else UNREPORTED
 
 
 def throttling(gpus: Sequence[Gpu]) -> Result:
     """Laptops show the driver's slowdown when idle, and a change of clocks shows the other."""
-    gpus = _told(gpus, "throttling")
+    gpus = _reporting(gpus, "throttling")
     hot = _slowed(gpus, TOO_HOT, "HW Thermal Slowdown")
     if hot:
         return Result(FAILED, hot, "gpu-overheating")
     mild = _slowed(gpus, DRIVER_TOO_HOT | SLOWDOWN, "a thermal or hardware slowdown")
-    return Result(PASSED, mild or "no GPU is held back by heat") if gpus else UNTOLD
+    return Result(PASSED, mild or "no GPU is held back by heat") if gpus else UNREPORTED
 
 
 def ecc(gpus: Sequence[Gpu]) -> Result:
@@ -54,7 +53,7 @@ def ecc(gpus: Sequence[Gpu]) -> Result:
 
     if _faults(gpus, fault):
         return Result(FAILED, _faults(gpus, fault), "gpu-hardware-error")
-    if not _told(gpus, "ecc_errors"):
+    if not _reporting(gpus, "ecc_errors"):
         return skipped("no GPU has ECC turned on")
     return Result(PASSED, "no uncorrected memory error, and no row awaits remapping")
 
@@ -62,7 +61,7 @@ def ecc(gpus: Sequence[Gpu]) -> Result:
 def pcie(gpus: Sequence[Gpu]) -> Result:
     """A desktop's slots differ by design. A server's GPUs, which have ECC, should be alike."""
     gpus = [gpu for gpu in gpus if gpu["width"] and gpu["most_width"]]
-    servers = [gpu for gpu in _told(gpus, "ecc_errors") if "RTX" not in gpu["name"]]
+    servers = [gpu for gpu in _reporting(gpus, "ecc_errors") if "RTX" not in gpu["name"]]
 
     def narrower(gpu: Gpu) -> Optional[str]:
         best = _best(servers, gpu, "width")
@@ -72,7 +71,7 @@ def pcie(gpus: Sequence[Gpu]) -> Result:
     if _faults(servers, narrower):
         return Result(FAILED, _faults(servers, narrower), "gpu-link-degraded")
     widths = sorted({f"x{gpu['width']} of x{gpu['most_width']}" for gpu in gpus})
-    return Result(PASSED, f"links are {', '.join(widths)}") if gpus else UNTOLD
+    return Result(PASSED, f"links are {', '.join(widths)}") if gpus else UNREPORTED
 
 
 def nvlink(gpus: Sequence[Gpu]) -> Result:

@@ -8,8 +8,9 @@ from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_void_p
 from typing import Any, Iterator, Optional, Sequence, Tuple
 
 from . import sample
-from .cuda import Cuda, release
+from .cuda import Cuda, cuda_version
 from .result import PASSED, Failure, Result, doing, mapped
+from .text import dotted
 
 ONE, ZERO = byref(c_float(1)), byref(c_float(0))
 CUBLAS_ERRORS = {
@@ -73,7 +74,7 @@ def runtime_release() -> Optional[str]:
     if named:  # old runtimes answer only where there is a driver
         return named.group(1)
     if path and not ctypes.CDLL(path).cudaRuntimeGetVersion(byref(number)):
-        return release(number.value)
+        return cuda_version(number.value)
     return None
 
 
@@ -128,15 +129,11 @@ def _waits_for_driver(folder: str) -> bool:
     return False
 
 
-def dotted(version: Tuple[int, ...]) -> str:
-    return ".".join(map(str, version))
-
-
 def cublas(path: str, compute: bool) -> Iterator[Result]:
     library, version = Library(path), [c_int(), c_int(), c_int()]
     for kind, number in enumerate(version):
         library("cublasGetProperty", kind, byref(number))
-    yield Result(PASSED, f"cuBLAS {dotted(tuple(number.value for number in version))} loads")
+    yield Result(PASSED, f"cuBLAS {dotted([number.value for number in version])} loads")
     if not compute:
         return
     cuda, n = Cuda(), sample.SIDE

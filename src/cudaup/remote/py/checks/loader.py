@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, Mapping, Optional, Sequence
 
 from .elf import Elf, read
 
@@ -19,8 +19,8 @@ class Loader:
         """Packages load NVIDIA's libraries by path, so those count even where it does not look."""
         python = read(os.path.realpath(sys.executable))
         self._inherited = python.rpath if python else []
-        self._library_path = [f for f in os.environ.get("LD_LIBRARY_PATH", "").split(":") if f]
-        self._cache = _cache()
+        self._library_path = library_path(os.environ)
+        self._cache = linker_cache()
         self._preloadable = preloadable
         self.preloaded: List[str] = []  # those that the last `load` found only that way
 
@@ -62,7 +62,15 @@ def closure(needed: Sequence[str], loaded: Loaded) -> Loaded:
     return {name: loaded.get(name) for name in names}
 
 
-def _cache() -> Dict[str, str]:
+def library_path(env: Mapping[str, str]) -> List[str]:
+    return [folder for folder in env.get("LD_LIBRARY_PATH", "").split(":") if folder]
+
+
+def linker_cache() -> Dict[str, str]:
+    """The path that ldconfig gives first for each 64-bit library."""
     command = "PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null"
     listing = os.fsdecode(subprocess.run(command, shell=True, stdout=subprocess.PIPE).stdout)
-    return dict(reversed(re.findall(r"(\S+) \(libc6,\w*-?64.*\) => (.*)", listing, re.I)))
+    paths: Dict[str, str] = {}
+    for name, path in re.findall(r"(\S+) \(libc6,\w*-?64.*\) => (.*)", listing, re.I):
+        paths.setdefault(name, path)
+    return paths

@@ -26,6 +26,9 @@ class Result(NamedTuple):
     binaries: Any = None  # what an environment's files say
     facts: Any = None  # for later checks; stays on the host
 
+    def fact(self, name: str) -> Any:
+        return (self.facts or {}).get(name)
+
 
 class Failure(Exception):
     """Raised in a probe to fail the check under way."""

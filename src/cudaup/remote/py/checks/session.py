@@ -13,8 +13,11 @@ from .result import FAILED, MARK, SKIPPED, Result, say, skipped
 # Seconds. Eight GPUs without persistence take half a minute to start, and on a loaded machine
 # TensorFlow takes a minute to import.
 BRIEF, LONG = 90.0, 600.0
-CORES_TO_SPARE = 8
+PARALLEL_CORES = 8  # with fewer, checks run one after another
 NO_MEMORY = re.compile(r"out.of.memory|ALLOC_FAILED|RESOURCE_EXHAUSTED|MemoryAllocation", re.I)
+
+Gpu = Dict[str, Any]
+"""What CUDA and NVML say of one GPU or MIG slice."""
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -26,11 +29,21 @@ class Session:
         self.scratch = scratch
         self.env = dict(os.environ, TMPDIR=scratch)
         self.results: Dict[str, Result] = {}
-        self.gpus: List[Dict[str, Any]] = []  # those that checks may use
+        self.gpus: List[Gpu] = []  # those that checks may use
         self.busy = 0  # how many more are left to other jobs
         self.no_gpu: Optional[str] = None  # why checks that need a GPU are skipped
         self._sources = sources
         self._pool = ThreadPoolExecutor(4)
+
+    @property
+    def managed(self) -> bool:
+        """Whether cudaup installed what is checked. Otherwise the checks find it themselves."""
+        return bool(self.target["environments"] or self.target["cuda_home"])
+
+    def unique(self, name: str) -> str:
+        """`name`, or `name:2` and so on if a check already has it."""
+        names = (name if n == 1 else f"{name}:{n}" for n in range(1, len(self.results) + 2))
+        return next(name for name in names if name not in self.results)
 
     def deadline(self, default: float) -> float:
         return float(self.target["deadline"] or default)
@@ -53,8 +66,9 @@ class Session:
         no_memory = result.status == FAILED and NO_MEMORY.search(result.detail + result.evidence)
         if no_memory and any(gpu["shared"] for gpu in self.gpus):
             result = skipped("busy: other jobs left too little of the GPU's memory")
-        self.add(name, as_gpu(result))
-        if as_gpu(result).cause == "gpu-hung":
+        result = blame_gpu_for_hang(result)
+        self.add(name, result)
+        if result.cause == "gpu-hung":
             self.no_gpu = f"{name} hung"
 
     def add_pair(self, name: str, results: Sequence[Result]) -> None:
@@ -71,7 +85,7 @@ class Session:
     def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         """Begin now what is called for later, if the host and its GPUs have room to spare."""
         crowded = any(gpu["exclusive"] or gpu["shared"] or gpu["slice"] for gpu in self.gpus)
-        if crowded or self.no_gpu or len(os.sched_getaffinity(0)) < CORES_TO_SPARE:
+        if crowded or self.no_gpu or len(os.sched_getaffinity(0)) < PARALLEL_CORES:
             return lambda: work(*arguments)
         return self._pool.submit(work, *arguments).result
 
@@ -94,11 +108,11 @@ class Session:
         return child.results(count, "starting Python", self.deadline(deadline))
 
 
-def at_once(work: Callable[[T], U], items: Sequence[T]) -> List[U]:
+def in_parallel(work: Callable[[T], U], items: Sequence[T]) -> List[U]:
     with ThreadPoolExecutor(len(items)) as pool:
         return list(pool.map(work, items))
 
 
-def as_gpu(result: Result) -> Result:
+def blame_gpu_for_hang(result: Result) -> Result:
     """A process that stops answering while it uses the GPU means a hung GPU."""
-    return result._replace(cause="gpu-hung") if (result.facts or {}).get("hung") else result
+    return result._replace(cause="gpu-hung") if result.fact("hung") else result

@@ -6,6 +6,7 @@ import re
 from typing import Dict, List, Optional, Sequence
 
 from .result import FAILED, PASSED, Result, skipped
+from .text import contents, numbers
 
 # Debian calls the module nvidia-current, nvidia-tesla-470 and so on.
 MODULE = re.compile(r"/nvidia(-(current|tesla|legacy|open))*(-\d+(xx)?)?(-open)?\.ko[.\w]*:")
@@ -20,11 +21,7 @@ class System:
         self.root, self.kernel = root, kernel
 
     def read(self, path: str) -> str:
-        try:
-            with open(os.path.join(self.root, path), errors="replace") as file:
-                return file.read(4 << 20).strip()
-        except OSError:
-            return ""
+        return contents(os.path.join(self.root, path), 4 << 20).strip()
 
     def find(self, pattern: str) -> List[str]:
         found = glob.glob(os.path.join(glob.escape(self.root), pattern))
@@ -132,13 +129,13 @@ def xid(log: Sequence[str]) -> Result:
         cause = "gpu-fell-off-bus" if number == 79 else None
         return Result(FAILED, f"NVRM: Xid ({address}): {number}", cause, evidence=evidence)
     if errors:
-        numbers = sorted({error[0] for error in errors})
-        source = ", which programs cause" if PROGRAMS_XIDS.issuperset(numbers) else ""
-        listed = ", ".join(map(str, numbers))
+        codes = sorted({error[0] for error in errors})
+        source = ", which programs cause" if PROGRAMS_XIDS.issuperset(codes) else ""
+        listed = ", ".join(map(str, codes))
         return Result(PASSED, f"no fatal error since boot, but Xid {listed}{source}")
     return Result(PASSED, "no Xid error in the kernel's log")
 
 
 def _in_version_order(kernel: str) -> List[List[int]]:
     """By each run of numbers in turn: 553.el8_10 is older than 553.8.1.el8_10."""
-    return [list(map(int, re.findall(r"\d+", run))) for run in re.findall(r"\d[\d.-]*", kernel)]
+    return [numbers(run) for run in re.findall(r"\d[\d.-]*", kernel)]

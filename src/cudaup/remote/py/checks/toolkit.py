@@ -3,12 +3,15 @@
 import glob
 import os
 import re
+import shutil
 import time
-from typing import Dict, List, Optional, Sequence
+from typing import List, Optional, Sequence
 
 from .child import Child
+from .loader import library_path, linker_cache
 from .result import FAILED, PASSED, Result, skipped
 from .session import BRIEF, LONG, Session
+from .text import numbers
 
 PROGRAM = r"""
 #include <stdio.h>
@@ -38,10 +41,10 @@ def library_folders(home: str) -> List[str]:
     return [os.path.join(home, "lib64"), os.path.join(home, "lib")]
 
 
-def linker_folders(session: Session) -> List[str]:
-    cache = session.run("sh", "-c", "PATH=$PATH:/sbin ldconfig -p | grep -E 'lib(cu|nccl)'")
-    cached = [os.path.dirname(path) for path in re.findall(r"=> (.*)", cache.output)]
-    return [folder for folder in cached if "stubs" not in folder]
+def linker_folders() -> List[str]:
+    """The folders of NVIDIA's libraries in the loader's cache."""
+    paths = [path for name, path in linker_cache().items() if re.match("lib(cu|nccl)", name)]
+    return [os.path.dirname(path) for path in paths if "stubs" not in path]
 
 
 def find_library(name: str, folders: Sequence[str]) -> Optional[str]:
@@ -49,7 +52,7 @@ def find_library(name: str, folders: Sequence[str]) -> Optional[str]:
     for folder in folders:
         found = glob.glob(os.path.join(glob.escape(folder), f"lib{name}.so.[0-9]*"))
         if found:
-            return max(found, key=lambda path: [int(n) for n in re.findall(r"\d+", path)])
+            return max(found, key=numbers)
     return None
 
 
@@ -66,7 +69,62 @@ def library(session: Session, name: str, folders: Sequence[str], needed: bool) -
     return session.probe(f"libraries.{name}", 1 + compute, env=env, path=path, compute=compute)
 
 
-def nvcc(session: Session, compiler: str) -> List[Result]:
+def find_home() -> Optional[str]:
+    nvcc = shutil.which("nvcc")
+    homes = [os.path.dirname(os.path.dirname(os.path.realpath(nvcc)))] if nvcc else []
+    homes.append("/usr/local/cuda")
+    return next((home for home in homes if os.path.exists(f"{home}/include/cuda.h")), None)
+
+
+def find_cudnn(session: Session, home: Optional[str]) -> Optional[str]:
+    """It is in the toolkit, beside it or, from NVIDIA's packages, among the system's libraries."""
+    if not (home and session.managed):
+        return None
+    folders = [*library_folders(home), session.target["prefix"] + "/cudnn/lib64"]
+    folders += linker_folders() if session.target["shell"] else []
+    return find_library("cudnn", folders)
+
+
+def check_libraries(
+    session: Session,
+    home: Optional[str],
+    cudnn: Optional[str],
+    wheels: List[str],
+    has_frameworks: bool,
+) -> List[str]:
+    """Check cuBLAS and cuDNN, and return the folders in which they were sought."""
+    own = [*(library_folders(home) if home else []), *wheels]
+    exported = [folder for folder in library_path(session.env) if "stubs" not in folder]
+    # Our own copy is the one to prove. Elsewhere, take the one that a program would get.
+    folders = own + exported if session.managed else exported + own
+    folders += linker_folders()
+    expected = bool(session.target["cuda_home"])
+    # Where there are frameworks, their own checks say whether one of them misses cuDNN.
+    needed = {"cublas": expected, "cudnn": expected and not has_frameworks}
+
+    def probe(name: str) -> List[Result]:
+        first = [os.path.dirname(cudnn)] if cudnn and name == "cudnn" else []
+        return library(session, name, first + folders, needed[name])
+
+    for name, results in [(name, session.start(probe, name)) for name in needed]:
+        session.add_pair(name, with_foreign_libraries(session, results(), [home, cudnn, *own]))
+    return folders
+
+
+def nvcc(session: Session, home: Optional[str]) -> List[Result]:
+    on_path = None if session.managed else shutil.which("nvcc")
+    compiler = on_path or (home and shutil.which(os.path.join(home, "bin/nvcc")))
+    if compiler:
+        return _compile_and_run(session, compiler)
+    if not home:
+        return [skipped("no toolkit is installed")]
+    runtime = find_library("cudart", library_folders(home)) or ""
+    if not session.managed or re.search(r"\.so\.(9|10|11)\b", runtime):
+        return [skipped(f"the toolkit in {home} comes without a compiler")]
+    return [Result(FAILED, f"{home}/bin/nvcc is missing")]
+
+
+def _compile_and_run(session: Session, compiler: str) -> List[Result]:
     started = time.monotonic()
     source, program = (os.path.join(session.scratch, name) for name in ("check.cu", "check"))
     with open(source, "w") as file:
@@ -114,5 +172,21 @@ def _judge(run: Child, capability: int, deadline: float) -> Result:
     return failure
 
 
-def library_path(env: Dict[str, str]) -> List[str]:
-    return [folder for folder in env.get("LD_LIBRARY_PATH", "").split(":") if folder]
+def with_foreign_libraries(
+    session: Session, results: List[Result], homes: Sequence[Optional[str]]
+) -> List[Result]:
+    """Say where a check passed with libraries of two releases, or with one from elsewhere."""
+    first = results[0]
+    if first.status != PASSED:
+        return results
+    paths = [p for p in results[-1].libraries if not re.search(r"/lib(cuda\.|nvidia-ml)", p)]
+    notes = []
+    for name in ("libcudart", "libcublas"):
+        majors = sorted(set(re.findall(name + r"\.so\.(\d+)", "\n".join(paths))))
+        if len(majors) > 1:
+            notes.append(f"mixes {name} {' and '.join(majors)}")
+    inside = tuple(os.path.realpath(h) + "/" for h in [session.target["prefix"], *homes] if h)
+    foreign = [p for p in paths if not f"{p}/".startswith(inside) and "/libcudnn_" not in p]
+    if foreign and session.managed:
+        notes.append(f"from outside the installation: {', '.join(foreign)}")
+    return [first._replace(detail="; ".join([first.detail, *notes])), *results[1:]]
