@@ -34,6 +34,14 @@ def test_the_shortcut_never_hides_a_match(pattern, data):
     assert pattern.may_match(scan._phrase_test(text))
 
 
+def test_a_fact_refers_only_to_earlier_facts_and_error_numbers():
+    known = set()
+    for fact, sources in BOOK.facts.items():
+        named = {source for source in sources if source.startswith("@")}
+        assert all(re.fullmatch(r"@error-\d+", name) for name in named - known)
+        known.add(fact)
+
+
 def test_alternatives_outside_brackets_are_refused():
     with pytest.raises(ValueError, match="brackets"):
         _ = rulebook.Pattern("this|that").needs

@@ -44,5 +44,6 @@ class Diagnosis:
             {"python": each.python, "packages": [asdict(package) for package in each.packages]}
             for each in self.environments
         ]
-        document = {"verdict": self.verdict, "findings": [asdict(each) for each in self.findings]}
-        return {**document, "environments": read} if read else {**document}
+        findings = [asdict(each) for each in self.findings]
+        document: dict[str, object] = {"verdict": self.verdict, "findings": findings}
+        return {**document, "environments": read} if read else document

@@ -25,7 +25,7 @@ _IDS = {
     "fabric-manager": "fabric-manager-not-running",
     "interrupted-transaction": "packages-half-installed",
 }
-_DRIVERS_CHECKS = ("gpu", "module", "next-boot", "driver")
+_DRIVER_CHECKS = ("gpu", "module", "next-boot", "driver")
 
 
 def examine(
@@ -63,7 +63,7 @@ def examine(
 def advice(check: Check, host: Host, catalog: Catalog) -> str:
     """What to do about one failed check, if its cause is known. Other faults stay out."""
     diagnosis = from_report(
-        Report((check,)), catalog, host if check.name in _DRIVERS_CHECKS else None
+        Report((check,)), catalog, host if check.name in _DRIVER_CHECKS else None
     )
     if diagnosis.verdict != "fault":
         return ""
@@ -79,15 +79,15 @@ def from_report(report: Report, catalog: Catalog, host: Host | None = None) -> D
     below: list[Finding] = []
     above: list[Finding] = []
     for check in (check for check in report.failures if not check.binaries):
-        is_drivers = check.name in _DRIVERS_CHECKS
-        explained = faults if is_drivers else problems
+        of_driver = check.name in _DRIVER_CHECKS
+        explained = faults if of_driver else problems
         found = [
             finding
             for finding in _of_check(check, catalog)
             if not explained or finding.is_firm
             if all(finding.id != other.id for other in explained)
         ]
-        (below if is_drivers else above).extend(found)
+        (below if of_driver else above).extend(found)
     # The kernel's log may say why a module is not loaded. Other faults are their own reason.
     unloaded = [each for each in faults if each.id == "module-not-loaded"]
     every = [*(each for each in faults if each not in unloaded), *below, *unloaded, *problems]
@@ -125,14 +125,14 @@ def _of_check(check: Check, catalog: Catalog) -> list[Finding]:
 
 def _with_log(found: Diagnosis, log: Clues, catalog: Catalog) -> Diagnosis:
     """What the host shows takes the place of the log's guesses, and of the same cause in it."""
-    told = log.diagnosis()
-    ids = {each.id for each in told.findings}
+    in_log = log.diagnosis()
+    ids = {each.id for each in in_log.findings}
     latent = (
         f for each in found.environments for f in remedies.findings(each, catalog, latent=True)
     )
     known = [*_off_the_path(found, log), *found.findings, *(f for f in latent if f.id in ids)]
     if not known:
-        return replace(told, environments=found.environments)
+        return replace(in_log, environments=found.environments)
     rules = rulebook.load().rules
     symptoms = {id for each in known if each.id in rules for id in rules[each.id].explains}
     symptoms |= {each.id for each in known}
@@ -142,7 +142,7 @@ def _with_log(found: Diagnosis, log: Clues, catalog: Catalog) -> Diagnosis:
         for each in known
         if each.id in ids or (each.id in rules and ids & set(rules[each.id].explains))
     ]
-    firm = [each for each in told.findings if each.is_firm]
+    firm = [each for each in in_log.findings if each.is_firm]
     own = [each for each in firm if each.id not in symptoms and each.kind != "benign"]
     findings = [*borne_out, *own, *(each for each in known if each not in borne_out)]
     return replace(conclude(findings, healthy=False), environments=found.environments)

@@ -14,7 +14,7 @@ Values = Mapping[str, str]
 FACTS = (
     *("pre-turing", "recent-gpu", "blackwell"),
     *("below-build", "within-build", "above-build"),
-    *("driver-below-cuda", "same-branch", "compilers-differ"),
+    *("driver-below-cuda", "same-branch", "compilers-differ", "no-such-index"),
 )
 """All that `deduce` can establish."""
 
@@ -49,6 +49,9 @@ def deduce(values: Values, catalog: Catalog) -> set[str]:
         facts["same-branch"] = _major(values["driver"]) == _major(values["libraries"])
     if "gcc" in values and "used_gcc" in values:
         facts["compilers-differ"] = values["gcc"] != values["used_gcc"]
+    if "index" in values:
+        variants = {build.variant for build in catalog.builds("torch")}
+        facts["no-such-index"] = values["index"].lower() not in variants
     return {fact for fact, holds in facts.items() if holds}
 
 

@@ -17,7 +17,7 @@ from cudaup.verification.binaries import Binaries, Package, Problem
 Remedy = tuple[str, str]
 """A sentence, and its command or nothing."""
 
-_AGAIN = ("--force-reinstall", "--no-deps")
+_REINSTALL = ("--force-reinstall", "--no-deps")
 _WHEELS = {"cudart": "cuda-runtime", "nvrtc": "cuda-nvrtc", "cupti": "cuda-cupti"}
 
 
@@ -43,12 +43,14 @@ class _Remedies:
         match self.problem.cause, about:
             case "packages-overlap", {"intruder": intruder, "version": version}:
                 removal = self._pip("uninstall", intruder)
-                command = f"{removal} && {self._pip('install', *_AGAIN, f'{name}=={version}')}"
+                command = f"{removal} && {self._pip('install', *_REINSTALL, f'{name}=={version}')}"
                 return f"Remove {intruder}, and install {name} again.", command
             case "cpu-only-build", {"version": version}:
                 return self._cuda_build(name, version)
             case _, {"version": version}:
-                return f"Install {name} again.", self._pip("install", *_AGAIN, f"{name}=={version}")
+                return f"Install {name} again.", self._pip(
+                    "install", *_REINSTALL, f"{name}=={version}"
+                )
             case _, {"requirement": requirement}:
                 return "Install the parts of one release.", self._pip("install", requirement)
             case _, {"pin": pin}:
@@ -89,7 +91,7 @@ class _Remedies:
         if remedy == "resolve":
             return fix, self._pip("install", companion or name, f"torch=={torch.version}", *index)
         same = f"{name}=={package.version.partition('+')[0]}"
-        return fix, self._pip("install", *_AGAIN, companion or same, *index)
+        return fix, self._pip("install", *_REINSTALL, companion or same, *index)
 
     def _rebuild(self, package: Package, purpose: str) -> Remedy:
         name, fix = package.name, f"Build {package.name} again {purpose}"
@@ -99,7 +101,9 @@ class _Remedies:
         else:
             what = ["--no-binary", name, f"{name}=={package.version.partition('+')[0]}"]
             fix += ", which takes nvcc, or install a wheel that its makers built so."
-        return fix, self._pip("install", *_AGAIN, "--no-cache-dir", "--no-build-isolation", *what)
+        return fix, self._pip(
+            "install", *_REINSTALL, "--no-cache-dir", "--no-build-isolation", *what
+        )
 
     def _libraries(self, package: Package, library: str, cuda: str) -> Remedy | None:
         """Take the package's build for the CUDA that is here, else the libraries that it needs."""

@@ -23,13 +23,14 @@ def check_lines(report: Report, *, brief: bool = False) -> list[str]:
     if brief and report.computes:
         skipped.clear()
     # In brief, the commonest reason: it is the one that kept the GPU from being used.
-    for reason, names in sorted(skipped.items(), key=lambda each: -len(each[1]))[
-        : 1 if brief else None
-    ]:
-        listed = "" if brief or len(names) == 1 else f" ({', '.join(names)})"
-        rows.append(
-            ("skipped", names[0] if len(names) == 1 else f"{len(names)} checks", reason + listed)
-        )
+    reasons = sorted(skipped, key=lambda reason: -len(skipped[reason]))
+    for reason in reasons[:1] if brief else reasons:
+        names = skipped[reason]
+        if len(names) == 1:
+            rows.append(("skipped", names[0], reason))
+        else:
+            listed = "" if brief else f" ({', '.join(names)})"
+            rows.append(("skipped", f"{len(names)} checks", reason + listed))
     lines = table(rows, indent=2)
     if brief and report.ok:
         return lines
