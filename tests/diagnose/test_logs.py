@@ -217,6 +217,8 @@ def test_an_error_number_means_the_same_in_every_wrappers_wording(wording):
         "ImportError: libcudnn.so.9: cannot open shared object file",
         "A module that was compiled using NumPy 1.x cannot be run in NumPy 2.1.0",
         "Unable to register cuFFT factory\nThe job could not be started",
+        "TF-TRT Warning: Could not find TensorRT",
+        "Error 34: CUDA driver is a stub library",
     ],
 )
 def test_a_message_with_several_causes_is_not_certain(text):
@@ -230,6 +232,13 @@ def test_a_symptom_with_several_causes_is_ranked():
         ("secure-boot-untrusted-module", "possible"),
         ("gpu-claimed-by-other-driver", "possible"),
     ]
+
+
+def test_a_symptom_gets_no_guesses_beside_its_cause():
+    symptom = "CUDA available: False"
+    assert len(read(symptom).findings) > 1
+    findings = read(f"Error 802: system not yet initialized\n{symptom}").findings
+    assert [each.id for each in findings] == ["fabric-manager-not-running"]
 
 
 def test_the_cusolver_of_another_cuda_is_not_answered_with_installing_nvjitlink():

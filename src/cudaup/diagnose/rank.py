@@ -59,11 +59,12 @@ class Clues:
         guesses = [each for each in findings if each.kind != "benign"]
         noise = findings[len(guesses) :]
         error = self.hits[ERROR].evidence if ERROR in self.hits else None
-        if error is None or any(each.evidence == error for each in noise):
-            return diagnosis
-        if diagnosis.verdict == "benign":  # The notices are harmless, but that line may not be.
+        if any(each.evidence == error for each in noise):
+            error = None
+        if diagnosis.verdict == "benign" and (error or "@gpu-works" not in self.hits):
+            # The same notices also come before a failure that leaves no known message.
             return Diagnosis("benign", tuple(replace(each, confidence="likely") for each in noise))
-        if diagnosis.verdict == "unknown":
+        if diagnosis.verdict == "unknown" and error:
             return Diagnosis("unknown", (*guesses, _lead(error), *noise))
         return diagnosis
 
@@ -102,13 +103,17 @@ def _fill_in(wordings: tuple[str, ...], values: Mapping[str, str]) -> str:
 
 
 def roots(findings: list[Finding]) -> list[Finding]:
-    """Drop the symptoms of other findings, and guesses once a cause is certain."""
+    """Drop the symptoms of other findings, and the guesses that a firm cause makes needless."""
     rules = rulebook.load().rules
     firm = [each.id for each in findings if each.is_firm]
     symptoms = {symptom for id in firm if id in rules for symptom in rules[id].explains}
     rest = [finding for finding in findings if finding.id not in symptoms]
-    if any(each.confidence == "certain" and each.kind != "benign" for each in rest):
+    causes = [each for each in rest if each.is_firm and each.kind != "benign"]
+    if any(each.confidence == "certain" for each in causes):
         return [each for each in rest if each.confidence == "certain"]
+    if causes:  # Another reading of the same line is still worth giving.
+        lines = {each.evidence for each in causes}
+        return [each for each in rest if each.confidence != "possible" or each.evidence in lines]
     return rest
 
 

@@ -25,7 +25,7 @@ _CUDA_ERROR = re.compile(
 )
 # What programs call an error: Python's exceptions, compilers, glog, apt, the kernel.
 _ERRORS = re.compile(
-    r"(error|exception)\b['\]]?(:| \d| in | while )|error\b.{0,40}(cuda|gpu|nvidia)|"
+    r"(error|exception)\b['\]]?(:| \d| (at|in|while) )|error\b.{0,40}(cuda|gpu|nvidia)|"
     r"\b(fatal|failed|cannot|could not|couldn't|unable to|not found|aborted|segmentation fault)\b|"
     r"^[ef]: |nccl warn|nvrm: xid"
 )
