@@ -102,6 +102,31 @@ def test_a_part_takes_its_version_locks_with_it(stage, distro, locks):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("distro", "add", "show"),
+    [
+        ("rocky-9", "dnf -q versionlock add", "dnf -q versionlock list"),
+        ("opensuse-leap-15.6", "zypper -q addlock", "cat /etc/zypp/locks"),
+    ],
+)
+def test_an_administrators_locks_outlive_a_rollback_and_a_removal(stage, distro, add, show):
+    on = stage(distro=distro)
+
+    def locks():
+        return on.host.run(show, user="root").stdout
+
+    on.succeeds("apply", "--cuda", "none", "--driver", "580.95.05")
+    on.host.run(f"{add} libnccl", user="root")
+    on.succeeds("apply", "--cuda", "none", "--driver", "580.178.04")
+    on.host.run(f"{add} dkms", user="root")
+    on.succeeds("rollback")
+    assert "libnccl" in locks() and "dkms" in locks()
+    assert "580.95.05" in locks() and "580.178.04" not in locks()
+    on.succeeds("remove")
+    assert "libnccl" in locks() and "dkms" in locks() and "580." not in locks()
+
+
+@pytest.mark.slow
 def test_a_component_goes_by_itself_and_comes_back(stage):
     on = stage(gpus=["20b0"])
     on.succeeds("apply", "--cuda", "13.0", "--cudnn", "9.14")

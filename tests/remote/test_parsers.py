@@ -17,7 +17,7 @@ from lab.repos import keys
 from lab.repos.deb import archive
 from lab.repos.package import Package
 
-from cudaup.remote.py import apt_sources, deb, docker_settings, openpgp, repo_files
+from cudaup.remote.py import apt_sources, deb, docker_settings, lock_lists, openpgp, repo_files
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100)
 URL = "https://mirror.test/compute/cuda/repos/rhel9/x86_64"
@@ -219,3 +219,30 @@ def test_any_input_is_read_or_refused_and_a_second_edit_changes_nothing(text, da
         assert all(len(each) == 40 for each in openpgp.fingerprints(data))
     with pytest.raises(ValueError):
         list(deb.data_member(io.BytesIO(deb.AR_MAGIC + data)))
+
+
+LOCK_FORMATS = {
+    "versionlock.list": "\n# Added lock\n{}-0:1.0-1.*\n",
+    "versionlock.toml": '[[packages]]\nname = "{}"\n\n[[packages.conditions]]\nkey = "evr"\n\n',
+    "locks": "type: package\nsolvable_name: {}\nversion: > 1.0\n\n",
+}
+locked_names = st.sets(st.sampled_from(["bash", "kernel", "libnccl", "nvidia-driver", "vim"]))
+
+
+@seeded
+@given(st.sampled_from(list(LOCK_FORMATS)), locked_names, locked_names, locked_names)
+def test_a_copy_of_the_locks_gains_and_loses_what_someone_else_changed(name, base, edited, copy):
+    texts = ("".join(map(LOCK_FORMATS[name].format, sorted(each))) for each in (base, edited, copy))
+    merged = lock_lists.merge(*texts, name)
+    found = {each for each in base | edited | copy if each in merged}
+    assert found == (copy - (base - edited)) | (edited - base)
+    assert all(merged.count(each) == 1 for each in found)
+    if name.endswith(".toml"):
+        assert merged.startswith('version = "1.0"\n')
+
+
+def test_dnf5s_inline_locks_are_all_kept(tmp_path):
+    edited = b'version = "1.0"\npackages = [{name = "caf\xc3\xa9"}]\n'
+    (tmp_path / "versionlock.toml").write_bytes(edited)
+    paths = (tmp_path / name for name in ("none", "versionlock.toml", "none"))
+    assert run(lock_lists, *paths).stdout == edited

@@ -174,10 +174,7 @@ configure_docker() (
     for copies in "$state/original" "$state/last-written" "$undo/files"; do
         mkdir -p "$copies${path%/*}" && chmod 700 "$copies${path%/*}"
     done
-    # What someone has made of it since is what removal must go back to.
-    if [ -e "$path" ] && ! same "$path" "$state/last-written$path"; then
-        forget "file $path" && forget "edited $path"
-    fi
+    track_shared "$path"
     put "$path" "$(stat -c %a "$path" 2>/dev/null)" <"$merged"
 )
 
@@ -207,7 +204,7 @@ require_sound_containerd() {
 }
 
 configure_containerd() {
-    track /etc/containerd/config.toml
+    track_shared /etc/containerd/config.toml
     track /etc/containerd/conf.d/99-nvidia.toml
     nvidia-ctk runtime configure --runtime=containerd --cdi.enabled
     systemctl is-active --quiet containerd || return 0

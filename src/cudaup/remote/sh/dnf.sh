@@ -54,7 +54,7 @@ enable_stream() {
 unlock() {
     for locks in /etc/dnf/plugins/versionlock.list /etc/dnf/versionlock.toml; do
         names_any $locks "$@" || continue
-        track $locks
+        track_shared $locks
         dnf versionlock delete "$@"
     done
 }
@@ -63,8 +63,8 @@ unlock() {
 lock() {
     chosen=$(builds "$@" | sed 's/ [0-9]*:/ /') && shift
     if [ -n "$in_preflight" ]; then echo "$chosen" >>"$work/preflight/locks"; return; fi
-    track /etc/dnf/plugins/versionlock.list
-    track /etc/dnf/versionlock.toml
+    track_shared /etc/dnf/plugins/versionlock.list
+    track_shared /etc/dnf/versionlock.toml
     dnf versionlock delete "$@"
     # shellcheck disable=SC2046
     dnf --setopt='*.module_hotfixes=1' versionlock add $(echo "$chosen" | tr ' ' -)

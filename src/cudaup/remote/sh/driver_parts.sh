@@ -6,6 +6,9 @@ NOT_DRIVER='^linux-(image|headers|tools|nvidia|modules-([0-9]|extra))|firmware-n
 NOT_DRIVER="$NOT_DRIVER|^kernel-firmware|^nvidia-(gpu-firmware|release|docker|cudnn|cuda-(toolkit|dev|gdb))"
 # These are no part of it, but depend on it.
 META_PACKAGES='^cuda(-runtime|-demo-suite)?(-[0-9]+-[0-9]+)?$'
+# Where dnf 4, dnf 5, yum and zypper keep their version locks.
+LOCK_LISTS='/etc/dnf/plugins/versionlock.list /etc/dnf/versionlock.toml'
+LOCK_LISTS="$LOCK_LISTS /etc/yum/pluginconf.d/versionlock.list /etc/zypp/locks"
 
 # Filters of lines that start with a package's name.
 only_the_driver() { awk -v names="$DRIVER_NAMES" -v but="$NOT_DRIVER" '$1 ~ names && $1 !~ but'; }

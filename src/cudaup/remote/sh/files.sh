@@ -53,6 +53,29 @@ track() {
     printf '%s\n' "$1" >>"$state/touched"
 }
 
+# track_shared PATH: about to change a part of a file that others change too.
+track_shared() { keep_edits "$1"; track "$1"; }
+
+is_lock_list() { case " $LOCK_LISTS " in *" $1 "*) ;; *) false ;; esac; }
+
+# keep_edits PATH: what someone has changed since cudaup last wrote the file goes into each copy
+# that a removal or a rollback would put back. Only a list of locks can be merged entry by entry.
+keep_edits() (
+    written=$state/last-written$1
+    [ -z "$in_preflight" ] && [ -f "$1" ] && { recorded "file $1" || recorded "edited $1"; } &&
+        ! grep -qsxF -- "$1" "$state/touched" && ! same "$1" "$written" || exit 0
+    for copies in "$state/original" "$state"/drivers/*/files; do
+        [ "$copies" = "$state/original" ] || grep -qsxF -- "$1" "${copies%/*}/paths" || continue
+        if is_lock_list "$1"; then
+            run_python lock_lists "$written" "$1" "$copies$1" >"$work/notes/merged" &&
+                write "$copies$1" "$(stat -Lc %a "$1")" <"$work/notes/merged"
+        else
+            copy "$1" "$copies$1"
+        fi || exit
+    done
+    note "edited $1" && forget "file $1" && copy "$1" "$written"
+)
+
 snapshot_written() {
     [ -e "$state/touched" ] || return 0
     while read -r path; do
@@ -72,6 +95,7 @@ drop() { ! recorded "file $1" || { track "$1" && rm -f "$(at "$1")"; }; }
 edit() (
     path=$1 && shift
     text=$("$@" <"$(at "$path")") || exit
+    keep_edits "$path" || exit
     printf '%s\n' "$text" | put "$path" "$(stat -Lc %a "$(at "$path")")"
 )
 
@@ -106,6 +130,7 @@ same() {
 
 # restore PATH COPIES: back to its copy, or gone if it has none. Someone's later change is kept.
 restore() {
+    ! is_lock_list "$1" || keep_edits "$1"
     if same "$1" "$2$1"; then return 0; fi
     if exists "$1" && ! same "$1" "$state/last-written$1"; then
         remark "Left $1, which has changed since cudaup wrote it."

@@ -239,11 +239,15 @@ dependencies() {
     echo "$found"
 }
 
-# The longest list of them that nothing else needs.
+# The longest list of them that nothing else needs. Someone else's locks need their plugin.
 # shellcheck disable=SC2086
 unneeded() {
     going=$(present)
     going=$(echo "$going" | only "$(cat "$1")" | sort -u)
+    for list in $LOCK_LISTS; do
+        keep_edits "$list"
+        ! grep -qs '^[^#]' "$state/original$list" || going=$(echo "$going" | sed '/-versionlock$/d')
+    done
     while [ -n "$going" ] && ! rpm -e --test --allmatches $going 2>"$work/needed"; do
         needed=$(sed -n 's/^[[:space:]]*\(.*\) is needed by .*/\1/p' "$work/needed" | providers)
         fewer=$(echo "$going" | except "$needed")

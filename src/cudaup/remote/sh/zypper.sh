@@ -62,7 +62,7 @@ build_of() { builds "$@" | tr ' ' = | grep . || echo "$2=${1%%[*-]*}"; }
 # refuse NAME CONDITION: no version that meets the condition can be installed, though one that is
 # there can go. It takes the place of an earlier lock on that name.
 refuse() {
-    track /etc/zypp/locks
+    track_shared /etc/zypp/locks
     touch "$(at /etc/zypp/locks)"
     # shellcheck disable=SC2016
     edit /etc/zypp/locks awk -v RS= -v ORS='\n\n' -v name="solvable_name: $1" -v version="$2" '
