@@ -18,7 +18,7 @@ from cudaup.errors import CudaupError
 from cudaup.model.stack import Component
 from cudaup.project.conda_forge import records
 from cudaup.remote.py import openpgp
-from cudaup.resolve import offers
+from cudaup.resolve import offers, package_names
 
 Status = Literal["ok", "missing", "differs", "unreachable", "extra", "skipped"]
 FAULTS = ("missing", "differs", "unreachable")
@@ -101,7 +101,7 @@ class _Check:
         yield from _compare(where, "package", further, names & further)
         packaged = {
             _title(each): offers.has(
-                seen.packages or frozenset(), offers.component_names(each, platform), each.pin
+                seen.packages or frozenset(), package_names.component(each, platform), each.pin
             )
             for each in self._components("nvidia")
             if offers.is_expected(each, platform, arch) and not each.recipe.dkms

@@ -7,8 +7,9 @@ from pathlib import Path
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
 from cudaup.facts import state
-from cudaup.facts.health import Fault, advisories, end_of_life, faults, kernels_without_module
+from cudaup.facts.health import Fault, faults, kernels_without_module
 from cudaup.facts.parse import parse
+from cudaup.facts.updates import advisories, end_of_life
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed
 from cudaup.model.layout import SYSTEM_PREFIX

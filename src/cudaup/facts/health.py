@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import date
 from typing import Literal
 
-from cudaup.catalog import Catalog
 from cudaup.lines import listed
 from cudaup.model.driver import OPEN_DRIVERS, branch
 from cudaup.model.host import Host, Kernel
 from cudaup.model.machine import Driver
 
 Repair = Literal["install", "reinstall", "steps"]
-"""The driver is installed anew; its own packages are installed again; or a step of its own does."""
+"""Install a driver from the catalog's packages; reinstall the host's own; or change no package."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ def faults(host: Host) -> tuple[Fault, ...]:
 
 
 def judged(host: Host) -> Host:
-    """The host, with its driver marked as its faults require."""
+    """The host, with the condition of its driver filled in for the resolver."""
     if not (driver := host.machine.driver):
         return host
     repairs = {fault.repair for fault in _faults(host)}
@@ -40,14 +38,14 @@ def judged(host: Host) -> Host:
     driver = replace(
         driver,
         complete="install" not in repairs,
-        repair_to=(releases or [driver.version])[-1] if _is_torn(host) else None,
+        repair_to=(releases or [driver.version])[-1] if _is_mixed(host) else None,
         damaged="reinstall" in repairs,
     )
     return replace(host, machine=replace(host.machine, driver=driver))
 
 
 def kernels_without_module(host: Host, release: str) -> list[Kernel]:
-    """The running kernel needs none on disk while it has the right one loaded."""
+    """List the kernels that lack the module. The running one needs none while that is loaded."""
     running, next_boot = host.kernels[0], host.kernels[-1]
     needed = [
         *([running] if host.loaded != release and not host.reboot_pending else []),
@@ -56,34 +54,13 @@ def kernels_without_module(host: Host, release: str) -> list[Kernel]:
     return [kernel for kernel in dict.fromkeys(needed) if not kernel.has(release)]
 
 
-def advisories(host: Host, catalog: Catalog) -> tuple[str, ...]:
-    """Say that the driver has an update, or will get no more."""
-    driver, said = host.machine.driver, []
-    if not driver or driver.origin == "outside":
-        return ()
-    if driver.update:
-        said.append(f"Driver {driver.update} is available. To take it, set cuda_update=true.")
-    elif host.driver_state.offers == ():
-        said.append("The driver's package source did not answer, so an update may be waiting.")
-    if end_of_life(host, catalog):
-        said.append(f"NVIDIA no longer makes security fixes for driver {driver.branch}.")
-    return tuple(said)
-
-
-def end_of_life(host: Host, catalog: Catalog) -> bool:
-    """Whether the driver's branch has ended. One that is newer than the catalog has not."""
-    driver = host.machine.driver
-    if not driver or driver.origin == "outside" or driver.branch > catalog.branches[-1].number:
-        return False
-    month = date.today().isoformat()[:7]
-    return not any(b.number == driver.branch and b.until >= month for b in catalog.branches)
-
-
 def _faults(host: Host) -> Iterator[Fault]:
     state, driver = host.driver_state, host.machine.driver
     broken = [name for name, each in host.packages.items() if not each.configured]
     if others := [name for name in broken if name not in state.names]:
-        yield Fault("interrupted-transaction", f"the install of {_some(others)} was not finished")
+        yield Fault(
+            "interrupted-transaction", f"the install of {_first_of(others)} was not finished"
+        )
     if host.machine.kind == "wsl":
         yield from _under_wsl(host)
     elif host.machine.kind == "machine" and driver and _is_the_hosts_own(host):
@@ -102,14 +79,14 @@ def _faults(host: Host) -> Iterator[Fault]:
 
 
 def _is_the_hosts_own(host: Host) -> bool:
-    """A module may be loaded by a container, or on a system whose files are laid out otherwise."""
+    """Whether the driver is installed here, and not in a container or in an unknown layout."""
     state = host.driver_state
     if state.in_container and host.loaded and not host.kernels[0].has(host.loaded):
         return False
     return bool(state.library or state.releases or (host.packages and not state.in_container))
 
 
-def _is_torn(host: Host) -> bool:
+def _is_mixed(host: Host) -> bool:
     """Whether the driver's files are of several releases, or on their way to another."""
     state = host.driver_state
     if state.interrupted or (state.library and state.nvml not in (None, state.library)):
@@ -128,31 +105,31 @@ def _on_disk(host: Host, driver: Driver) -> Iterator[Fault]:
         and len({branch(each) for each in (*state.releases, driver.version)}) == 1
         and not state.runfile
     )
-    again: Repair | None = "reinstall" if is_whole_set else "install"
+    reinstall: Repair | None = "reinstall" if is_whole_set else "install"
     is_interrupted = "driver" in host.unfinished
     is_foreign = driver.origin == "unknown" and state.library and not is_interrupted
     if is_foreign or driver.origin in ("dgx", "vgpu"):
-        again = None
-    if is_interrupted and again:
-        how = again if _was_in_place(host) else "install"
+        reinstall = None
+    if is_interrupted and reinstall:
+        how = reinstall if _was_in_place(host) else "install"
         yield Fault("partial-driver", "a change of driver was interrupted", how)
     elif state.interrupted:
-        text = f"the install of {_some(state.interrupted)} was not finished"
-        yield Fault("interrupted-transaction", text, again)
-    elif _is_torn(host):
+        text = f"the install of {_first_of(state.interrupted)} was not finished"
+        yield Fault("interrupted-transaction", text, reinstall)
+    elif _is_mixed(host):
         modules = (release for kernel in host.kernels for release in kernel.modules)
         parts = {*state.releases, *modules, *filter(None, (state.library, state.nvml))}
         text = f"parts of the drivers {listed(sorted(parts - {'unknown'}))} are mixed"
         yield Fault(
-            "mixed-drivers", text + (", one from a runfile" if state.runfile else ""), again
+            "mixed-drivers", text + (", one from a runfile" if state.runfile else ""), reinstall
         )
     elif state.lost_files and not (state.runfile and state.library):  # It moves theirs away.
-        text = f"{_some(list(state.lost_files.values()))} is missing from the driver"
-        yield Fault("lost-driver-files", text, again)
+        text = f"{_first_of(list(state.lost_files.values()))} is missing from the driver"
+        yield Fault("lost-driver-files", text, reinstall)
     elif not state.library:
-        yield Fault("partial-driver", f"driver {driver.version} has no libcuda", again)
+        yield Fault("partial-driver", f"driver {driver.version} has no libcuda", reinstall)
     else:
-        repair, fix = _module_repair(host, driver, again)
+        repair, fix = _module_repair(host, driver, reinstall)
         for kernel in kernels_without_module(host, driver.version):
             which = "is running" if kernel == host.kernels[0] else "boots next"
             text = f"kernel {kernel.release}, which {which}, has no module of driver"
@@ -168,10 +145,12 @@ def _was_in_place(host: Host) -> bool:
     return replace(before, version=after.version) == after
 
 
-def _module_repair(host: Host, driver: Driver, again: Repair | None) -> tuple[Repair | None, str]:
+def _module_repair(
+    host: Host, driver: Driver, reinstall: Repair | None
+) -> tuple[Repair | None, str]:
     state = host.driver_state
     if state.prebuilt:
-        return again, ""
+        return reinstall, ""
     if state.module_packages and not state.uses_dkms:
         return (
             None,
@@ -179,11 +158,11 @@ def _module_repair(host: Host, driver: Driver, again: Repair | None) -> tuple[Re
         )
     if driver.version in state.sources and (state.runfile or not _refuses_dkms(host)):
         return "steps", ""
-    return again and "install", ""
+    return reinstall and "install", ""
 
 
 def _refuses_dkms(host: Host) -> bool:
-    """Secure Boot takes only an enrolled key. A module that is loaded shows that there is one."""
+    """Whether Secure Boot lacks DKMS's key. A module that is loaded shows that it has it."""
     return host.machine.secure_boot and not (host.machine.dkms_key_enrolled or host.loaded)
 
 
@@ -236,13 +215,13 @@ def _fabric_manager(host: Host, driver: Driver) -> Iterator[Fault]:
     is_debians = driver.origin == "distro" and host.machine.os.id == "debian"
     repair: Repair | None = "reinstall" if driver.origin in ("nvidia", "distro") else None
     repair = None if is_debians else repair
-    by_hand = "" if repair else f"Install Fabric Manager {driver.version}."
+    manual_fix = "" if repair else f"Install Fabric Manager {driver.version}."
     releases = state.fabric_packages.values()
     if releases and driver.version not in releases:
         text = f"Fabric Manager is {max(releases)}, and the driver is {driver.version}"
-        yield Fault("fabric-manager", text, repair, by_hand)
+        yield Fault("fabric-manager", text, repair, manual_fix)
     elif state.fabric_manager_runs is None and not driver.busy:  # Else its hypervisor runs it.
-        yield Fault("fabric-manager", "NVSwitch has no Fabric Manager", repair, by_hand)
+        yield Fault("fabric-manager", "NVSwitch has no Fabric Manager", repair, manual_fix)
     elif state.fabric_manager_runs is False:
         yield Fault("fabric-manager", "Fabric Manager is stopped or disabled")
 
@@ -258,8 +237,8 @@ def _under_wsl(host: Host) -> Iterator[Fault]:
 
 def _with_fix(host: Host, fault: Fault) -> Fault:
     if not fault.repair:
-        by_hand = "Install the driver again, in the way that it was installed."
-        return replace(fault, fix=fault.fix or by_hand)
+        manual_fix = "Install the driver again, in the way that it was installed."
+        return replace(fault, fix=fault.fix or manual_fix)
     driver = host.machine.driver
     is_guarded = bool(driver and (driver.held or driver.origin == "runfile"))
     adopt = fault.repair == "install" and is_guarded
@@ -267,5 +246,5 @@ def _with_fix(host: Host, fault: Fault) -> Fault:
     return replace(fault, fix=f"`{command}` repairs it.", adopt=adopt)
 
 
-def _some(names: list[str] | tuple[str, ...]) -> str:
+def _first_of(names: list[str] | tuple[str, ...]) -> str:
     return names[0] + (", among others," if len(names) > 1 else "")

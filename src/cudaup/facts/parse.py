@@ -1,20 +1,15 @@
 """Reads what remote/sh/facts.sh prints."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
-
-from packaging.version import Version
 
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
-from cudaup.facts import driver, health, state
+from cudaup.facts import driver, health, state, system
 from cudaup.facts.lines import NAME, NUMBER, PATH, Facts
 from cudaup.facts.migration import migrated
-from cudaup.model.host import Disk, Host, Kernel, Package
+from cudaup.model.host import Disk, Host, Package
 from cudaup.model.layout import SYSTEM_PREFIX, Layout
-from cudaup.model.machine import Detected, Machine, Os
+from cudaup.model.machine import Detected
 from cudaup.model.record import Record
 
 END = "end of facts"
@@ -34,13 +29,13 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
             "package", rf"(ok|broken) ({NAME}) (?:[0-9]+:)?({NAME}) ?(.*)"
         )
     }
-    kernels, builds = _kernels(facts), state.builds(facts, layout)
     generations, damaged = state.history(facts, layout)
     sizes = {name: int(kb) << 10 for kb, name in facts.pairs("size", rf"([0-9]{{1,15}}) ({NAME})")}
-    machine, driver_state = _machine(facts, catalog, layout.prefix, packages), driver.state(facts)
+    machine = system.read_machine(facts, catalog, layout.prefix, packages)
+    driver_state = driver.state(facts)
     if present := driver.installed(facts, machine.kind, packages, driver_state):
         present, driver_state = driver.with_offers(facts, present, driver_state)
-    nvlink5 = _has_nvlink5(facts, machine, record, catalog)
+    nvlink5 = system.has_nvlink5(facts, machine, record, catalog)
     host = Host(
         machine=replace(machine, driver=present, nvswitch=machine.nvswitch or nvlink5),
         layout=layout,
@@ -52,12 +47,12 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
             name: Disk(int(free), mount)
             for name, free, mount in facts.all("free", r"(\w+) ([0-9]{1,15}) (.*)")
         },
-        kernels=kernels,
+        kernels=system.kernels(facts),
         packages=packages,
         programs=frozenset(facts.lines["program"]),
         desktop="desktop" in facts,
         nvlink5=nvlink5,
-        holders=frozenset(holder for _, _, holder in _pci(facts, "030[02]")),
+        holders=system.holders(facts),
         loaded=facts.one("loaded", f"({NUMBER})"),
         driver_load=facts.one("activation", "(pending|tried)"),
         driver_state=driver_state,
@@ -71,7 +66,7 @@ def parse(output: str, catalog: Catalog, *, prefix_given: bool = False) -> Host:
         files=dict(facts.pairs("file", r"(\S+) (\w+)")),
         links=dict(facts.pairs("link", rf"({PATH}) ({PATH})")),
         lost_files=dict(facts.pairs("lost-file", rf"({NAME}) ({PATH})")),
-        builds=builds,
+        builds=state.builds(facts, layout),
         generations=generations,
         damaged_generations=damaged,
         pending=state.pending(facts, layout, generations),
@@ -122,118 +117,3 @@ def _layout(facts: Facts, record: Record, prefix_given: bool) -> Layout:
     # Naming the system's own prefix does not turn what is there into an install in a folder.
     in_folder = prefix_given and (not record.lines or f"{prefix}/env.sh" in record.entries("file"))
     return Layout(prefix, prefix == SYSTEM_PREFIX and not in_folder)
-
-
-def _machine(
-    facts: Facts, catalog: Catalog, prefix: str, packages: Mapping[str, Package]
-) -> Machine:
-    running = facts.one("running", f"({NAME})") or ""
-    kind: Any = next(
-        kind
-        for kind, applies in (
-            ("container", "container" in facts and "microsoft" not in running.lower()),
-            ("wsl", "microsoft-standard" in running),
-            ("wsl1", "microsoft" in running.lower()),
-            ("jetson", "jetson" in facts),
-            ("machine", True),
-        )
-        if applies
-    )
-    devices = _pci(facts, "030[02]")
-    ids = [device for device, _, _ in devices]
-    ids = ids or [found[0].lower() for found in facts.all("smi", r"0x(\w{4})10DE, .*")]
-    glibc, gcc = facts.one("glibc", f"({NUMBER})"), facts.one("gcc", r"([0-9]{1,3})[0-9.]*")
-    arch = facts.one("arch", r"(\w+)") or "unknown"
-    pythons = [
-        Detected(name, path, headers=path not in facts.lines["no-headers"])
-        for name, path in facts.pairs("python", rf"(3\.[0-9]+) ({PATH})")
-    ]
-    return Machine(
-        os=_os(facts),
-        arch=arch,
-        glibc=Version(glibc) if glibc else None,
-        kind=kind,
-        gpus=tuple(catalog.gpu_by_id(device) for device in ids),
-        nvswitch=bool(_pci(facts, "0680")),
-        vgpu=any(catalog.instances.is_slice(device, subsystem) for device, subsystem, _ in devices),
-        toolkits=tuple(
-            Detected(*found) for found in facts.pairs("toolkit", f"({NUMBER}) ({PATH})")
-        ),
-        cudnns=_cudnns(facts, prefix, packages),
-        libraries=tuple(
-            (name, package.version)
-            for name, package in packages.items()
-            if re.match("lib(nccl|nvinfer|cutensor|cusparselt)", name)
-        ),
-        # Ours first, so that a Python which arrives later does not unseat an environment's.
-        pythons=tuple(sorted(pythons, key=lambda python: not python.path.startswith(f"{prefix}/"))),
-        gcc=int(gcc) if gcc else None,
-        avx="avx" in facts or arch != "x86_64",
-        secure_boot="secure-boot" in facts,
-        dkms_key_enrolled="enrolled" in facts,
-    )
-
-
-def _has_nvlink5(facts: Facts, machine: Machine, record: Record, catalog: Catalog) -> bool:
-    """Without root it is inferred, until a step finds that the ConnectX is only a network card."""
-    models = catalog.packages.fabric.nvlink5_gpus
-    several = sum(gpu.name in models for gpu in machine.gpus) > 1
-    likely = several and "connectx-unreadable" in facts and not record.entries("nvswitch")
-    return "nvlink5" in facts or likely
-
-
-def _os(facts: Facts) -> Os:
-    fields = dict(facts.pairs("os", r"""(\w+)=["']?([\w. -]*)["']?\s*"""))
-    codenames = ("UBUNTU_CODENAME", "DEBIAN_CODENAME", "VERSION_CODENAME")
-    return Os(
-        id=fields.get("ID", "linux"),
-        version=fields.get("VERSION_ID", ""),
-        like=tuple(fields.get("ID_LIKE", "").split()),
-        codename=next((fields[key] for key in codenames if fields.get(key)), ""),
-    )
-
-
-def _pci(facts: Facts, device_class: str) -> list[tuple[str, ...]]:
-    """Device id, subsystem id and bound driver, for each NVIDIA device of this class."""
-    pattern = rf"0x{device_class}\w\w 0x([0-9a-f]{{4}}) (?:0x)?(\S+) ?([\w-]*)"
-    return [match.groups() for line in facts.lines["pci"] if (match := re.fullmatch(pattern, line))]
-
-
-def _kernels(facts: Facts) -> tuple[Kernel, ...]:
-    modules = facts.pairs("module", rf"({NAME}) ({NAME})")
-
-    def modules_of(release: str, has_any: str) -> tuple[str, ...]:
-        found = tuple(version for kernel, version in modules if kernel == release)
-        return found or (("unknown",) if has_any == "yes" else ())
-
-    installed = {
-        release: Kernel(release, headers == "yes", modules_of(release, module), compiler or None)
-        for release, headers, module, compiler in facts.all(
-            "kernel", rf"({NAME}) (yes|no) (yes|no) ?(gcc-[0-9]+)?"
-        )
-    }
-    running = facts.one("running", f"({NAME})") or ""
-    saved = [name for name in installed if name in " ".join(facts.lines["saved-entry"])]
-    newest = max(sorted(saved or installed, reverse=True), key=_in_version_order, default=running)
-    names = dict.fromkeys([running, newest])
-    return tuple(installed.get(name, Kernel(name, bootable=False)) for name in names)
-
-
-def _in_version_order(release: str) -> list[list[int]]:
-    """By each run of numbers in turn: 553.el8_10 is older than 553.8.1.el8_10."""
-    runs = re.findall(r"[0-9][0-9.-]*", release)
-    return [[int(number) for number in re.findall(r"[0-9]{1,9}", run)] for run in runs]
-
-
-def _cudnns(facts: Facts, prefix: str, packages: Mapping[str, Package]) -> tuple[Detected, ...]:
-    found = []
-    for folder, version in facts.all("library", rf"({PATH})/libcudnn\.so\.({NUMBER})"):
-        labels = (
-            f"{name} {package.version}"
-            for name, package in packages.items()
-            if name.startswith("libcudnn") and package.version.startswith(version)
-        )
-        cuda = re.search(r"cuda-?([0-9]{1,2})", " ".join([*labels, folder]))
-        if not folder.startswith(f"{prefix}/"):
-            found.append(Detected(version, folder, int(cuda[1]) if cuda else None))
-    return tuple(found)

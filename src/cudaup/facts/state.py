@@ -15,9 +15,12 @@ from cudaup.schema import validate
 
 Value = TypeVar("Value")
 
+# The fields of a generation that must hold paths, and those that must hold plain names.
 _PATHS = {"folder", "home", "libraries", "cudnn_home", "path", "interpreter"}
-_NAMES = {"id", "undoes", "name", "version", "python", "cuda", "cudnn", "packages"}
-_NAMES |= {"default_toolkit"}
+_NAMES = {
+    *("id", "undoes", "name", "packages", "default_toolkit"),
+    *("version", "python", "cuda", "cudnn"),
+}
 
 
 class _NewerFormat(CudaupError):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from packaging.version import Version
+
 from cudaup.catalog import Catalog
 from cudaup.errors import Conflict
 from cudaup.model.host import Host
@@ -13,7 +15,7 @@ from cudaup.plan.actions import Action, Call, call, sh
 from cudaup.plan.context import PlanContext, manager_name, platform_of
 from cudaup.plan.managers import USE_PACKAGES, manager_for
 from cudaup.plan.steps import Inquiry, Plan, Step
-from cudaup.resolve import offers
+from cudaup.resolve import offers, package_names
 
 NOTHING = Stack((), DriverChoice("none"), NO_CUDA, None)
 """Enough of a stack to reach a source."""
@@ -30,7 +32,12 @@ def checked(context: PlanContext, steps: Sequence[Step]) -> tuple[Step, ...]:
     reached = manager_for(context).from_nvidia[-1]
     first = next(step for step in steps if reached in step.preflight)
     at = first.preflight.index(reached) + 1
-    preflight = (*first.preflight[:at], *checks, *_doubt(context, steps), *first.preflight[at:])
+    preflight = (
+        *first.preflight[:at],
+        *checks,
+        *_absent_cudnn(context, steps),
+        *first.preflight[at:],
+    )
     return tuple(replace(first, preflight=preflight) if step is first else step for step in steps)
 
 
@@ -102,18 +109,18 @@ def _takes_packages(step: Step) -> bool:
     return bool(request and request.source == "packages" and request.label != "driver")
 
 
-def _doubt(context: PlanContext, steps: Sequence[Step]) -> Iterator[Action]:
-    """The catalog leaves cuDNN to the archives where it is in doubt whether a repository has it."""
+def _absent_cudnn(context: PlanContext, steps: Sequence[Step]) -> Iterator[Action]:
+    """Check that the repository lacks cuDNN, where the catalog assumes so and takes an archive."""
     platform, machine, stack = context.platform, context.host.machine, context.stack
     assert platform
     if context.entry or machine.offers_of("nvidia").cudnns is not None or not stack.cudnn:
         return
     unpacks = any(s.lock_request and s.lock_request.part == "archives cudnn" for s in steps)
     if unpacks and stack.cuda.source == "nvidia" and not platform.nvidia(machine.arch).cudnn:
-        cudnn, cuda = (int(each.version.split(".")[0]) for each in (stack.cudnn, stack.cuda))
+        cudnn, cuda = (Version(each.version).major for each in (stack.cudnn, stack.cuda))
         rows = [row for row in context.catalog.packages.cudnn if row.since == cudnn]
         yield from (
-            call("require_absent", offers.cudnn_names(row.packages, cuda, platform)[0])
+            call("require_absent", package_names.cudnn(row.packages, cuda, platform)[0])
             for row in rows
         )
 

@@ -18,7 +18,7 @@ from cudaup.plan.managers.apt import hold_path
 from cudaup.plan.remaining import still_to_do
 from cudaup.plan.sources.nvidia import hold_label
 from cudaup.plan.steps import Plan, Step
-from cudaup.resolve import offers
+from cudaup.resolve import package_names
 
 SYSTEM_FOLDERS = ("/etc/", "/usr/local/", "/usr/share/keyrings/")
 
@@ -40,17 +40,16 @@ def _everything(host: Host, catalog: Catalog) -> Plan:
         for name in packages
         if (package := host.packages.get(name))
     )
-    replaced_own = bool(record.entries("driver"))
-    takes_driver = bool(has_driver and not replaced_own)
+    takes_driver = bool(has_driver and not _came_with_driver(host))
     steps = [*components.stop_all(host), *builds.steps]
     if packages:
         steps.append(_all_packages(host, len(packages), takes_driver))
-    paths = [_own(path, host) for path in record.entries("file") + record.entries("edited")]
+    paths = [_checked(path, host) for path in record.entries("file") + record.entries("edited")]
     lines = [entry.partition(" ")[::2] for entry in record.entries("line")]
     restore: list[Action] = [
         *map(Restore, paths),
         *(
-            call("remove_line", _own(path, host), line, does=f"# take a line out of {path}")
+            call("remove_line", _checked(path, host), line, does=f"# take a line out of {path}")
             for path, line in lines
         ),
         *([driver.REBUILD_INITRAMFS] if record.entries("initramfs") else []),
@@ -62,7 +61,7 @@ def _everything(host: Host, catalog: Catalog) -> Plan:
     name = f"Remove or restore {len(paths + lines)} files, and delete the history"
     steps.append(Step("restore", name, tuple(restore)))
     kept = builds.kept
-    if replaced_own:
+    if _came_with_driver(host):
         kept += ("the driver, since this host came with one",)
     return Plan(
         host.layout,
@@ -76,9 +75,13 @@ def _everything(host: Host, catalog: Catalog) -> Plan:
     )
 
 
+def _came_with_driver(host: Host) -> bool:
+    return bool(host.record.entries("driver"))
+
+
 def _all_packages(host: Host, count: int, takes_driver: bool) -> Step:
-    keeps_own = bool(host.record.entries("driver"))
-    if takes_driver and host.machine.driver and host.machine.driver.busy:
+    keeps_own = _came_with_driver(host)
+    if takes_driver and host.busy:
         reason = Reason(
             "gpu-jobs", "GPU jobs are running on the driver. Run again when they have ended."
         )
@@ -99,7 +102,7 @@ def _all_packages(host: Host, count: int, takes_driver: bool) -> Step:
     if takes_driver:
         name += f". Driver {host.driver} is among them, which leaves this host with no driver"
     preflight = (
-        *_unused(host.installed.toolkits),
+        *_require_unused(host.installed.toolkits),
         *([driver.REQUIRE_NO_JOBS] if takes_driver else []),
     )
     return Step("remove", name, actions, preflight=preflight)
@@ -174,7 +177,7 @@ def _their_packages(
     unlock = call("unlock", *sorted({name for each in holds.values() for name in each}))
     does = f"# purge {' '.join(names)}, and the recorded packages that only they need"
     actions = (USE_PACKAGES, *pins, unlock, call("remove_added", *names, does=does))
-    preflight = _unused(part for part in parts if isinstance(part, Toolkit))
+    preflight = _require_unused(part for part in parts if isinstance(part, Toolkit))
     return [Step("remove", f"Remove {', '.join(names)}", actions, preflight=preflight)]
 
 
@@ -188,11 +191,11 @@ def _holds(
             holds[hold_label(part.name)] = []
         elif isinstance(part, InstalledComponent):
             builds = catalog.components.builds(part.name) if part.source == "nvidia" else []
-            holds[part.name] = [n for b in builds for n in offers.optional_names(b, platform)]
+            holds[part.name] = [n for b in builds for n in package_names.optional(b, platform)]
     if any(name.startswith("libcudnn") for name in going):
         optional = [name for row in catalog.packages.cudnn for name in row.optional]
         majors = {cuda.version.major for cuda in catalog.cudas}
-        holds["cudnn"] = [n for c in majors for n in offers.cudnn_names(optional, c, platform)]
+        holds["cudnn"] = [n for c in majors for n in package_names.cudnn(optional, c, platform)]
     return holds
 
 
@@ -216,17 +219,19 @@ def _deletion(host: Host, folders: Iterable[str], parts: list[Part]) -> deletion
     return deletion.of(replace(host, builds=builds), folders)
 
 
-def _unused(toolkits: Iterable[Toolkit]) -> tuple[Action, ...]:
+def _require_unused(toolkits: Iterable[Toolkit]) -> tuple[Action, ...]:
     homes = (f"/usr/local/cuda-{each.name}" for each in toolkits if each.cuda.source == "nvidia")
     return tuple(call("require_unused", home) for home in dict.fromkeys(homes))
 
 
 def _parts_ever(host: Host) -> list[Part]:
+    """The parts of every generation."""
     states = [state for each in host.generations for state in (each.before, each.after)]
     return list(dict.fromkeys(part for state in states for part in state.parts))
 
 
-def _own(path: str, host: Host) -> str:
+def _checked(path: str, host: Host) -> str:
+    """Check that a path from the record lies where cudaup writes."""
     system = SYSTEM_FOLDERS if host.layout.system_wide else ()
     if not (re.fullmatch(PATH, path) and path.startswith((f"{host.prefix}/", *system))):
         raise _not_ours(path)

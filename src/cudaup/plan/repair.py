@@ -64,7 +64,7 @@ def reinstall_packages(context: PlanContext) -> list[Step]:
 
 def _toolkit(context: PlanContext, old: Toolkit) -> tuple[Toolkit, list[Step]]:
     if integrity.is_gone_from_host(context.host, old):
-        return toolkit.further(context, Constraint(old.name, SpecifierSet(f"=={old.name}.*")))
+        return toolkit.replacement(context, Constraint(old.name, SpecifierSet(f"=={old.name}.*")))
     stack = replace(context.stack, cuda=old.cuda, cudnn=old.cudnn, gcc=old.gcc)
     new, steps = toolkit.provide(replace(context, stack=stack))
     assert new

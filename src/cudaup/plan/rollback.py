@@ -72,7 +72,7 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
         return Plan(host.layout, before=before)
 
     request = remembered.with_gpu(request, host)
-    stack = Stack((), DriverChoice("none"), Library("0", "wheels"), None)
+    stack = Stack((), DriverChoice("none"), Library("0", "wheels"), None)  # It chooses nothing.
     context = PlanContext(request, host, stack, catalog)
     steps: list[Step] = []
     if after.driver and (after.driver != host.driver or "driver" in host.unfinished):

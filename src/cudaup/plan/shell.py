@@ -1,5 +1,7 @@
 """Makes the default toolkit findable: by shells, by `ssh host nvcc`, and by the linker."""
 
+from packaging.version import Version
+
 from cudaup.model.host import Host
 from cudaup.model.installed import Installed, Toolkit
 from cudaup.plan import profiles
@@ -117,4 +119,4 @@ def _shared_lines(host: Host, installed: Installed) -> list[Action]:
 
 
 def _has_nvcc(toolkit: Toolkit) -> bool:
-    return toolkit.cuda.source != "conda" or int(toolkit.name.split(".")[0]) >= 12
+    return toolkit.cuda.source != "conda" or Version(toolkit.name).major >= 12

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from cudaup.model.installed import Toolkit, named
 from cudaup.model.request import Constraint, Request
-from cudaup.model.stack import ToolkitChoice
+from cudaup.model.stack import Library, ToolkitChoice
 from cudaup.plan import integrity
 from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext
@@ -37,7 +37,7 @@ def beside(context: PlanContext, choice: ToolkitChoice) -> tuple[Toolkit, list[S
     return toolkit, steps
 
 
-def further(context: PlanContext, release: Constraint) -> tuple[Toolkit, list[Step]]:
+def replacement(context: PlanContext, release: Constraint) -> tuple[Toolkit, list[Step]]:
     """A toolkit of this release from any source, in the place of a host's own that is gone."""
     request = context.request
     wanted = Request(cuda=release, driver="keep", prefix=request.prefix, gpu=request.gpu)
@@ -73,12 +73,12 @@ def _from_nvidia_or_host(context: PlanContext, suffix: str) -> Location:
             location = archive.toolkit(context, f"toolkit{suffix}")
         case _:
             location = Location(str(cuda.path), (f"{cuda.path}/lib64",))
-    match cudnn and cudnn.source:
-        case "host":
-            location += Location("", (str(cudnn and cudnn.path),))
-        case "nvidia":
+    match cudnn:
+        case Library(source="host"):
+            location += Location("", (str(cudnn.path),))
+        case Library(source="nvidia"):
             location += nvidia.cudnn(context)
-        case "archive":
+        case Library(source="archive"):
             location += archive.cudnn(context, f"cudnn{suffix}")
     return _with_compiler(context, location)
 

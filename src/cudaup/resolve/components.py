@@ -15,7 +15,7 @@ from cudaup.catalog.rows import Span, series, version
 from cudaup.errors import Conflict, Reason
 from cudaup.lines import listed
 from cudaup.model.stack import Component
-from cudaup.resolve import drivers, offers
+from cudaup.resolve import drivers, offers, package_names
 from cudaup.resolve.context import ResolveContext
 from cudaup.resolve.drivers import DriverCandidate
 from cudaup.resolve.libraries import check_glibc, check_kernels
@@ -256,7 +256,7 @@ def _is_available(context: ResolveContext, stack: StackVersions, build: Componen
 def _in_repository(context: ResolveContext, build: Component) -> bool:
     packages = context.machine.offers_of("nvidia").packages
     if packages is not None and context.platform and build.pin != "*":
-        return offers.has(packages, offers.component_names(build, context.platform), build.pin)
+        return offers.has(packages, package_names.component(build, context.platform), build.pin)
     return bool(
         context.platform and offers.is_expected(build, context.platform, context.machine.arch)
     )

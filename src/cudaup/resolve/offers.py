@@ -7,11 +7,12 @@ from fnmatch import fnmatch
 
 from cudaup.catalog import Catalog, Platform
 from cudaup.catalog.packages import DriverKind
-from cudaup.catalog.rows import series
+from cudaup.catalog.rows import series, version
 from cudaup.errors import Reason
 from cudaup.model.notation import VERSION
 from cudaup.model.offers import Offers, OfferSource
 from cudaup.model.stack import Component
+from cudaup.resolve import package_names
 
 Listing = Iterable[Sequence[str]]
 """A name and a version for each package. conda-forge's may add the CUDA that it depends on."""
@@ -45,7 +46,7 @@ def read(
 
     drivers = frozenset(
         (release, module)
-        for (branch, module), names in driver_names(source, platform, catalog).items()
+        for (branch, module), names in _drivers(source, platform, catalog).items()
         for release in shared(names)
         if release.startswith(f"{branch}.")
     )
@@ -61,7 +62,8 @@ def read(
         (build, str(cuda))
         for (major, cuda), names in _cudnns(platform, catalog).items()
         for build in shared(names)
-        if build.startswith(f"{major}.") and has(packages, names, cudnn_pattern(build, cuda))
+        if build.startswith(f"{major}.")
+        and has(packages, names, package_names.cudnn_pattern(build, cuda))
     )
     return Offers(source, drivers, toolkits, cudnns, packages)
 
@@ -73,61 +75,14 @@ def has(packages: frozenset[tuple[str, str]], names: Iterable[str], glob: str) -
 
 def names(source: OfferSource, platform: Platform, catalog: Catalog) -> list[str]:
     """List the packages that `read` looks for in a repository."""
-    groups = [*driver_names(source, platform, catalog).values()]
+    groups = [*_drivers(source, platform, catalog).values()]
     if source == "nvidia":
         groups += [*_toolkits(platform, catalog).values(), *_cudnns(platform, catalog).values()]
         builds = (b for name in catalog.components.names for b in catalog.components.builds(name))
-        groups += [component_names(each, platform) for each in builds if each.source == "nvidia"]
+        groups += [
+            package_names.component(each, platform) for each in builds if each.source == "nvidia"
+        ]
     return sorted({name for group in groups for name in group})
-
-
-def driver_names(
-    source: OfferSource, platform: Platform, catalog: Catalog
-) -> dict[tuple[int, str], list[str]]:
-    """Name the packages of each branch and kernel module."""
-    found: dict[tuple[int, str], list[str]] = {}
-    for branch in catalog.branches:
-        kind: DriverKind = "nvidia" if source == "nvidia" else "distro"
-        if kind == "distro" and catalog.packages.of_platform(platform.key).legacy == branch.number:
-            kind = "legacy"
-        row = catalog.packages.of_driver(platform.key, kind, branch.number)
-        for module in branch.modules:
-            own, suffix = (row.open, "-open") if module == "open" else (row.proprietary, "")
-            templates = (*row.compute, *own)
-            found[branch.number, module] = [
-                t.format(b=branch.number, open=suffix) for t in templates
-            ]
-    return found
-
-
-def toolkit_names(cuda: str, platform: Platform, catalog: Catalog) -> list[str]:
-    """Name a release's packages. The first has the release's own version."""
-    row = catalog.packages.of_toolkit(_major(cuda))
-    return [name.format(v=cuda.replace(".", "-"), dev=_dev(platform)) for name in row.packages]
-
-
-def cudnn_names(templates: Iterable[str], cuda: int, platform: Platform) -> list[str]:
-    return [name.format(c=cuda, dev=_dev(platform)) for name in templates]
-
-
-def cudnn_pattern(build: str, cuda: int) -> str:
-    """A glob for the version of a build's packages. cuDNN 8 has its CUDA there, not in the name."""
-    return f"{build}-*cuda{cuda}.*" if _major(build) == 8 else f"{build}-*"
-
-
-def component_names(build: Component, platform: Platform) -> list[str]:
-    own = build.recipe.deb if platform.manager == "apt" else build.recipe.rpm
-    return _filled((*build.recipe.packages, *own), build, platform)
-
-
-def optional_names(build: Component, platform: Platform) -> list[str]:
-    """Name the packages that are held with a component's build, but not installed with it."""
-    return _filled(build.recipe.optional, build, platform)
-
-
-def _filled(templates: Iterable[str], build: Component, platform: Platform) -> list[str]:
-    words = defaultdict(str, build.placeholders, dev=_dev(platform))
-    return [name.format_map(words) for name in templates]
 
 
 def is_expected(build: Component, platform: Platform, arch: str) -> bool:
@@ -141,14 +96,29 @@ def is_expected(build: Component, platform: Platform, arch: str) -> bool:
     return not build.cuda or build.cuda in span
 
 
+def _drivers(
+    source: OfferSource, platform: Platform, catalog: Catalog
+) -> dict[tuple[int, str], list[str]]:
+    """By branch and kernel module."""
+    kind: DriverKind = "nvidia" if source == "nvidia" else "distro"
+    found: dict[tuple[int, str], list[str]] = {}
+    for branch in catalog.branches:
+        row = package_names.driver_row(kind, branch.number, platform, catalog)
+        for module in branch.modules:
+            found[branch.number, module] = package_names.core_driver(row, branch.number, module)
+    return found
+
+
 def _toolkits(platform: Platform, catalog: Catalog) -> dict[str, list[str]]:
-    return {cuda: toolkit_names(cuda, platform, catalog) for cuda in catalog.versions("cuda")}
+    return {
+        cuda: package_names.toolkit(cuda, platform, catalog) for cuda in catalog.versions("cuda")
+    }
 
 
 def _cudnns(platform: Platform, catalog: Catalog) -> dict[tuple[int, int], list[str]]:
     """By the major versions of cuDNN and CUDA."""
     return {
-        (row.since, cuda): cudnn_names(row.packages, cuda, platform)
+        (row.since, cuda): package_names.cudnn(row.packages, cuda, platform)
         for row in catalog.packages.cudnn
         for cuda in {each.version.major for each in catalog.cudas}
     }
@@ -161,7 +131,7 @@ def _of_conda(listing: Listing) -> Offers:
         return {row[1] for row in rows if row[0] == name}
 
     whole = set(map(series, versions("cuda-nvcc"))) & set(map(series, versions("cuda-cupti")))
-    toolkits = {each for each in versions("cudatoolkit") if _major(each) < 12}
+    toolkits = {each for each in versions("cudatoolkit") if version(each).major < 12}
     toolkits |= {each for each in versions("cuda-libraries-dev") if series(each) in whole}
     cudnns = (row for row in rows if row[0] == "cudnn")
     pairs = ((row[1], span) for row in cudnns for span in _conda_span("".join(row[2:3])))
@@ -172,11 +142,3 @@ def _conda_span(spec: str) -> Iterator[str]:
     """Read the CUDA that a cuDNN depends on: "10.2.*", "11.*" or ">=12.0,<13.0a0"."""
     if found := re.match(r"(>=)?(([0-9]{1,2})(\.[0-9]{1,2})?)", spec):
         yield f"{found[2]}-{found[3]}" if found[1] else found[2]
-
-
-def _dev(platform: Platform) -> str:
-    return "dev" if platform.manager == "apt" else "devel"
-
-
-def _major(version: str) -> int:
-    return int(version.split(".")[0])

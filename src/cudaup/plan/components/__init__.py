@@ -14,8 +14,8 @@ from cudaup.plan.steps import Step
 
 __all__ = ["attach", "deactivate", "provide", "remove", "restart", "stop_all"]
 
-# They hold the driver's module, or name its files.
-FOLLOWERS = {
+# Each component's services that hold the driver's module, or name its files.
+DRIVER_DEPENDENTS = {
     "compat": ["cudaup-compat"],
     "rdma": ["cudaup-rdma"],
     "gdrcopy": ["gdrdrv", "gdrcopy"],
@@ -42,7 +42,9 @@ def provide(context: PlanContext, component: Component) -> tuple[InstalledCompon
 
 def restart(installed: Installed) -> list[Step]:
     """The step that follows a change of driver, where a component's service depends on it."""
-    services = [unit for each in installed.components for unit in FOLLOWERS.get(each.name, ())]
+    services = [
+        unit for each in installed.components for unit in DRIVER_DEPENDENTS.get(each.name, ())
+    ]
     action = call("restart_running", *services, does=sh("systemctl", "try-restart", *services))
     name = "Restart the components' services on the new driver"
     return [Step("restart-services", name, (action,))] if services else []

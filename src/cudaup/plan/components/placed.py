@@ -8,6 +8,7 @@ from cudaup.model.recipe import Recipe
 from cudaup.model.stack import Component
 from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import manager_for
+from cudaup.resolve import package_names
 
 
 def linker_file(name: str) -> str:
@@ -76,7 +77,7 @@ class PlacedComponent:
     def _placeholders(self) -> dict[str, object]:
         context, recipe = self.context, self.recipe
         branches = {str(release.version): release.branch for release in context.catalog.cudas}
-        manager = manager_for(context) if context.platform else None
+        platform = context.platform
         return {
             **self.component.placeholders,
             "title": recipe.title,
@@ -85,6 +86,6 @@ class PlacedComponent:
             "branch": branches.get(self.component.cuda or ""),
             "home": self.home,
             "conf": linker_file(self.name),
-            "dev": manager.dev if manager else "",
-            "lib": manager.library_folder.format(arch=context.host.machine.arch) if manager else "",
+            "dev": package_names.dev(platform) if platform else "",
+            "lib": platform.library_folder(context.host.machine.arch) if platform else "",
         }

@@ -7,6 +7,7 @@ from cudaup.catalog.archives import parse_archives
 from cudaup.plan.actions import Action, Call, Conda, Download, Spec, Tool, call, sh
 from cudaup.plan.components.placed import PlacedComponent
 from cudaup.plan.managers import REFRESH, USE_PACKAGES, get_key, if_available, manager_for
+from cudaup.plan.managers.base import repository_arch
 from cudaup.plan.sources import archive, conda
 from cudaup.plan.steps import LockRequest, Step
 
@@ -79,8 +80,8 @@ def _archive(placed: PlacedComponent) -> Step:
     context, file, folder = placed.context, _download(placed), placed.folder
     title = f"Install {placed.component.title} from its archive"
     unpack = archive.unpacking([file], folder)
-    proof, size = _proof(placed), placed.recipe.mb
-    return archive.build(context, placed.name, title, [file], folder, unpack, proof, size)
+    required, size = (_first_library(placed),), placed.recipe.mb
+    return archive.build(context, placed.name, title, [file], folder, unpack, required, size)
 
 
 def _unpacked(placed: PlacedComponent) -> Step:
@@ -96,8 +97,7 @@ def _unpacked(placed: PlacedComponent) -> Step:
     for name, version, place in wanted:
         repository = context.catalog.components.repository(place)
         fingerprint = repository.fingerprint or context.catalog.packages.key(repository.key)
-        arch = "sbsa" if context.host.machine.arch == "aarch64" else "x86_64"
-        url = context.url(f"{repository.path}/{arch}")
+        url = context.url(f"{repository.path}/{repository_arch(context.host.machine.arch)}")
         fetch += [
             get_key(f"{url}/{repository.key}", fingerprint),
             call(
@@ -116,7 +116,7 @@ def _unpacked(placed: PlacedComponent) -> Step:
                 *(name for name, _, _ in wanted),
                 does=f"# unpack into {folder}",
             ),
-            call("end_build", folder, *_proof(placed)),
+            call("end_build", folder, _first_library(placed)),
         ),
         done=context.is_built(folder),
         build=folder,
@@ -135,17 +135,17 @@ def _conda(placed: PlacedComponent) -> Step:
             else f" cuda-version>={major},<={newest}"
         )
     program = placed.recipe.program
-    proof = f"{placed.folder}/{program}" if program else _proof(placed)[0]
+    required = f"{placed.folder}/{program}" if program else _first_library(placed)
     context, size = placed.context, placed.recipe.mb
     return conda.build(
-        context, component.title, placed.label, placed.folder, spec.split(), [proof], size
+        context, component.title, placed.label, placed.folder, spec.split(), [required], size
     )
 
 
-def _proof(placed: PlacedComponent) -> tuple[str, ...]:
-    """Its first library, which shows that the folder is whole."""
+def _first_library(placed: PlacedComponent) -> str:
+    """The pattern of a file without which the build is not whole."""
     folder = placed.folders[0].replace(placed.home, placed.folder)
-    return (f"{folder}/lib{placed.recipe.loads[0]}.so.*",)
+    return f"{folder}/lib{placed.recipe.loads[0]}.so.*"
 
 
 def _download(placed: PlacedComponent) -> Download:

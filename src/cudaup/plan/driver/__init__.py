@@ -5,12 +5,11 @@ from cudaup.errors import Conflict, Reason
 from cudaup.model.driver import OPEN_DRIVERS
 from cudaup.model.host import Host
 from cudaup.model.installed import InstalledDriver
-from cudaup.plan.actions import Call, call
+from cudaup.plan.actions import call
 from cudaup.plan.context import PlanContext
 from cudaup.plan.driver import kernels, packages, running
-from cudaup.plan.driver.packages import REQUIRE_NO_JOBS
-from cudaup.plan.driver.running import REBUILD_INITRAMFS, after_reboot
-from cudaup.plan.managers import USE_PACKAGES
+from cudaup.plan.driver.running import REBUILD_INITRAMFS, REQUIRE_NO_JOBS, after_reboot
+from cudaup.plan.managers import REFRESH, USE_PACKAGES
 from cudaup.plan.steps import Step
 
 __all__ = [
@@ -101,7 +100,7 @@ def rollback(host: Host, target: InstalledDriver) -> Step:
         "driver",
         f"Put driver {target} back",
         (USE_PACKAGES, REQUIRE_NO_JOBS, swap),
-        preflight=(REQUIRE_NO_JOBS, call("require_no_holds"), USE_PACKAGES, Call("refresh"), swap),
+        preflight=(REQUIRE_NO_JOBS, call("require_no_holds"), USE_PACKAGES, REFRESH, swap),
         in_prefix=False,
         changes_driver=True,
     )

@@ -16,6 +16,7 @@ REBUILD_INITRAMFS = call("rebuild_initramfs", does="update-initramfs -u -k all  
 BLOCK_OPEN_DRIVERS = Step(
     "blacklist", "Keep nouveau and nova from the GPU", (BLACKLIST, REBUILD_INITRAMFS)
 )
+REQUIRE_NO_JOBS = call("require_no_jobs")
 CONFIRM_FIRST = call("confirm_first_driver")
 NVLINK5_MODULES = ("mlx5_ib", "ib_umad")
 
@@ -56,7 +57,7 @@ def load(host: Host, *, unverified: bool) -> Step:
             call("require_no_late_job"),
             CONFIRM_FIRST,
         ),
-        preflight=(call("require_no_jobs"),),
+        preflight=(REQUIRE_NO_JOBS,),
         recovery="revert_driver" if unverified else None,
         changes_driver=True,
     )

@@ -29,9 +29,7 @@ def hold_path(label: str) -> str:
 
 class Apt(Manager):
     format = "deb"
-    dev = "dev"
     compiler = "g++"
-    library_folder = "/usr/lib/{arch}-linux-gnu"
 
     def add(self, repository: SignedRepository) -> list[Action]:
         entry = f"/etc/apt/sources.list.d/cudaup-{repository.name}.list"

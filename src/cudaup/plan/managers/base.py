@@ -24,6 +24,11 @@ class SignedRepository:
     fingerprints: tuple[str, ...]
 
 
+def repository_arch(arch: str) -> str:
+    """NVIDIA's name for a CPU, in the paths of its repositories."""
+    return "sbsa" if arch == "aarch64" else "x86_64"
+
+
 def get_key(url: str, *fingerprints: str) -> Call:
     does = f"{sh('curl', '-fO', url)}  # its fingerprint must be {' or '.join(fingerprints)}"
     return call("get_key", url, *fingerprints, does=does)
@@ -39,9 +44,7 @@ class Manager(ABC):
     platform: Platform
 
     format: ClassVar[str] = "rpm"
-    dev: ClassVar[str] = "devel"
     compiler: ClassVar[str] = "gcc-c++"
-    library_folder: ClassVar[str] = "/usr/lib64"
 
     @abstractmethod
     def add(self, repository: SignedRepository) -> list[Action]:
@@ -83,6 +86,7 @@ class Manager(ABC):
 
     @property
     def holds_only_branch(self) -> bool:
+        """Whether the host has release 0.1's hold, which let the distro's driver be upgraded."""
         return False
 
     def prepare_build(self) -> list[Action]:
@@ -103,7 +107,7 @@ class Manager(ABC):
 
     @property
     def nvidia(self) -> SignedRepository:
-        arch = "sbsa" if self.context.host.machine.arch == "aarch64" else "x86_64"
+        arch = repository_arch(self.context.host.machine.arch)
         url = self.context.url(f"cuda/repos/{self.row.repo}/{arch}")
         fingerprint = self.context.catalog.packages.key(self.row.key)
         return SignedRepository("cuda", url, f"{url}/{self.row.key}", (fingerprint,))
@@ -136,6 +140,7 @@ class Manager(ABC):
 
     @property
     def running_flavour(self) -> str:
+        """The end of the running kernel's release, such as "generic" or "cloud-amd64"."""
         return re.sub(r"^.*?-(?=[a-z])", "", self.context.host.kernels[0].release)
 
     def kernel_flavours(self) -> list[str]:

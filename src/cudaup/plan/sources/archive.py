@@ -24,9 +24,9 @@ def toolkit(context: PlanContext, label: str) -> Location:
         option, needs = _installer(context)
         does = f"sh {files[0].name} --silent --toolkit --override {option}={home}  # not as root"
         kind, unpack = "runfile", call("run_runfile", files[0].name, option, home, does=does)
-    proof = (f"{home}/bin/nvcc", f"{home}/lib64/libcudart.so")
+    required = (f"{home}/bin/nvcc", f"{home}/lib64/libcudart.so")
     title = f"Install CUDA {context.stack.cuda.patch or cuda} from NVIDIA's {kind}"
-    step = build(context, label, title, files, home, unpack, proof, RUNFILE_MB, *needs)
+    step = build(context, label, title, files, home, unpack, required, RUNFILE_MB, *needs)
     return Location(home, (f"{home}/lib64",), (step,))
 
 
@@ -48,8 +48,8 @@ def cudnn(context: PlanContext, label: str) -> Location:
     files = downloads(context, f"cuDNN {version}", archives)
     home = context.folder(f"cudnn-{version}", files[0].digest)
     title = f"Install cuDNN {version} from NVIDIA's archive"
-    proof = (f"{home}/lib64/libcudnn.so.*",)
-    step = build(context, label, title, files, home, unpacking(files, home), proof, CUDNN_MB)
+    required = (f"{home}/lib64/libcudnn.so.*",)
+    step = build(context, label, title, files, home, unpacking(files, home), required, CUDNN_MB)
     return Location("", (f"{home}/lib64",), (step,), cudnn=home)
 
 
@@ -78,7 +78,7 @@ def build(
     files: list[Download],
     home: str,
     unpack: Action,
-    proof: tuple[str, ...],
+    required: tuple[str, ...],
     usual_mb: int,
     *needs: Action,
 ) -> Step:
@@ -91,7 +91,7 @@ def build(
     return Step(
         home.rpartition("/")[2],
         title,
-        (*fetch, call("begin_build", home), unpack, call("end_build", home, *proof)),
+        (*fetch, call("begin_build", home), unpack, call("end_build", home, *required)),
         done=context.is_built(home),
         preflight=tuple(fetch),
         download_mb=sum(file.megabytes for file in files) or usual_mb,

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.version import Version
+
 from cudaup.plan.actions import Action, Conda, File, call, sh
 from cudaup.plan.context import PlanContext
 from cudaup.plan.sources import Location
@@ -18,7 +20,7 @@ _NOT_AS_LOCKED = "conda-forge did not offer the builds and hashes that the lock 
 
 def toolkit(context: PlanContext) -> Location:
     cuda, cudnn = context.stack.cuda.version, context.stack.cudnn
-    major, label, patch = int(cuda.split(".")[0]), f"cuda-{cuda}", context.stack.cuda.patch
+    major, label, patch = Version(cuda).major, f"cuda-{cuda}", context.stack.cuda.patch
     # Before 12, conda-forge has the libraries but no compiler.
     specs = [f"cudatoolkit={patch or cuda}"]
     if major >= 12:
@@ -30,13 +32,13 @@ def toolkit(context: PlanContext) -> Location:
     finish: list[Action] = [
         call("conda_home", home, does=f"# link bin, include and lib64 in {home}")
     ]
-    proof = [f"{home}/lib64/libcudart.so", *([f"{home}/lib64/libcudnn.so"] if cudnn else [])]
+    required = [f"{home}/lib64/libcudart.so", *([f"{home}/lib64/libcudnn.so"] if cudnn else [])]
     if major >= 12:
         finish.append(nvcc_wrapper(home, f"{home}/conda/bin/nvcc", _gxx(context, f"{home}/conda")))
-        proof.append(f"{home}/conda/bin/nvcc")
+        required.append(f"{home}/conda/bin/nvcc")
     title = f"CUDA {patch or cuda}" + (f" and cuDNN {cudnn.version}" if cudnn else "")
     size = DOWNLOAD_MB.get(major, 2000)
-    step = build(context, title, label, home, specs, proof, size, f"{home}/conda", finish)
+    step = build(context, title, label, home, specs, required, size, f"{home}/conda", finish)
     step = replace(step, preflight=(call("watch_conda_solver"), *step.preflight))
     return Location(home, (f"{home}/lib64",), (step,))
 
@@ -63,7 +65,7 @@ def build(
     label: str,
     folder: str,
     specs: Sequence[str],
-    proof: Sequence[str],
+    required: Sequence[str],
     download_mb: int,
     into: str | None = None,
     finish: Sequence[Action] = (),
@@ -86,7 +88,7 @@ def build(
             call("begin_build", folder),
             Conda(sh(into or folder), wanted),
             *finish,
-            call("end_build", folder, *proof),
+            call("end_build", folder, *required),
         ),
         done=context.is_built(folder),
         preflight=(solve,),

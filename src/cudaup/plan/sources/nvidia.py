@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+from packaging.version import Version
+
 from cudaup.plan.actions import Action, Call, Spec, call
 from cudaup.plan.context import PlanContext
 from cudaup.plan.managers import USE_PACKAGES, manager_for
 from cudaup.plan.managers.apt import hold_path
 from cudaup.plan.sources import Location
 from cudaup.plan.steps import LockRequest, Step
-from cudaup.resolve import offers
+from cudaup.resolve import package_names
 
 TOOLKIT_MB, CUDNN_MB = 2500, 500
 
@@ -19,12 +21,9 @@ def hold_label(cuda: str) -> str:
 
 
 def toolkit(context: PlanContext, label: str) -> Location:
-    manager, cuda, patch = (
-        manager_for(context),
-        context.stack.cuda.version,
-        context.stack.cuda.patch,
-    )
-    names = offers.toolkit_names(cuda, manager.platform, context.catalog)
+    manager = manager_for(context)
+    cuda, patch = context.stack.cuda.version, context.stack.cuda.patch
+    names = package_names.toolkit(cuda, manager.platform, context.catalog)
     request = LockRequest("packages", label, tuple(names), release=patch)
     holds: list[Action] = []
     specs: list[Spec] = [*names]
@@ -53,12 +52,12 @@ def toolkit(context: PlanContext, label: str) -> Location:
 def cudnn(context: PlanContext) -> Location:
     assert context.stack.cudnn
     manager, version = manager_for(context), context.stack.cudnn.version
-    cuda = _major(context.stack.cuda.version)
-    row = context.catalog.packages.of_cudnn(_major(version))
+    major, cuda = Version(version).major, Version(context.stack.cuda.version).major
+    row = context.catalog.packages.of_cudnn(major)
     names, optional = (
-        offers.cudnn_names(each, cuda, manager.platform) for each in (row.packages, row.optional)
+        package_names.cudnn(each, cuda, manager.platform) for each in (row.packages, row.optional)
     )
-    pattern = offers.cudnn_pattern(version, cuda)
+    pattern = package_names.cudnn_pattern(version, cuda)
     request = LockRequest("packages", "cudnn", tuple(names), pattern)
     actions = (
         USE_PACKAGES,
@@ -72,15 +71,11 @@ def cudnn(context: PlanContext) -> Location:
         f"Install cuDNN {version} from NVIDIA's packages",
         actions,
         done=context.installed(*names, version=version)
-        and (_major(version) > 8 or f"cuda{cuda}." in (present.version if present else "")),
+        and (major > 8 or f"cuda{cuda}." in (present.version if present else "")),
         preflight=actions,
         download_mb=CUDNN_MB,
         in_prefix=False,
         lock_request=request,
     )
-    folder = manager.library_folder.format(arch=context.host.machine.arch)
+    folder = manager.platform.library_folder(context.host.machine.arch)
     return Location("", (folder,), (step,), packages=tuple(names))
-
-
-def _major(version: str) -> int:
-    return int(version.split(".")[0])
