@@ -93,7 +93,8 @@ def test_a_part_takes_its_version_locks_with_it(stage, distro, locks):
     on = stage(distro=distro)
     on.succeeds("apply", "--cuda", "13.0", "--cudnn", "9.14", "--components", "nccl")
     held = (on.host.root / locks).read_text
-    assert "libnccl" in held() and "libcudnn" in held()
+    assert "libcudnn" in held()
+    assert "libnccl" in held() or "suse" in distro  # There it is unpacked, not installed.
     on.succeeds("remove", "--components", "nccl")
     assert "libnccl" not in held() and "libcudnn" in held()
     on.succeeds("remove", "--toolkits", "13.0")
