@@ -20,7 +20,7 @@ from cudaup.errors import BadInput, CudaupError
 from cudaup.facts.bare import bare_host
 from cudaup.model.task import Clean, Remove
 from cudaup.plan import target
-from cudaup.project import demands, solve
+from cudaup.project import demands, inputs
 from cudaup.report import catalog as report
 from cudaup.report.plan import as_json, plan_lines
 
@@ -180,12 +180,12 @@ def test_a_damaged_project_file(name, tmp_path):
         edited = written(name, damaged(PROJECT_FILES[name], chance))
         (tmp_path / name).write_text(text if number % 2 else edited)
         try:
-            project = solve.gather(request)
+            project = inputs.gather(request)
         except BadInput as error:
             assert str(tmp_path) in str(error)
             refusals += 1
             continue
-        assert solve.fingerprint(project)
+        assert inputs.fingerprint(project)
         demands.demands(project, request, CATALOG, "3.11", "x86_64")
     assert 0 < refusals < 3 * ROUNDS
 

@@ -1,5 +1,6 @@
 """Failures that a person can act on. Each prints as a sentence, never as a traceback."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -56,7 +57,7 @@ class Suggestion:
     result: str
 
     def __str__(self) -> str:
-        typed = " ".join(f"{key}={value}" for key, value in self.settings.items())
+        typed = " ".join(f"{k}={v and shlex.quote(v)}" for k, v in self.settings.items())
         return f"{typed} ({self.result})"
 
 

@@ -9,7 +9,7 @@ import pytest
 from cudaup import settings
 from cudaup.errors import BadInput
 from cudaup.project import files, snapshot
-from cudaup.project.solve import fingerprint
+from cudaup.project.inputs import fingerprint
 
 DIGEST = "ab" * 32
 TEXTS = {

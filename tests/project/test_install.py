@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from unittest import mock
 
 import driving
 import pytest
@@ -11,8 +12,10 @@ from local import Prefix, Shell
 from standin import wheels
 from standin.index import local_package
 
+from cudaup import locking, settings
 from cudaup.model.task import Apply
 from cudaup.project import snapshot, solve
+from cudaup.report.stack import package_changes
 
 
 @pytest.fixture
@@ -84,7 +87,7 @@ def test_run_passes_on_words_and_status_and_says_what_it_cannot_find(prefix):
     ran = run(prefix, "python", "-c", code, "--json", "torch=1", "a b")
     assert (ran.status, ran.stdout) == (7, "2.7.1 ['--json', 'torch=1', 'a b']\n")
     assert run(prefix, "no-such-program").status == 127
-    assert "There are model" in run(prefix, "true", name="other").text
+    assert "Installed: model" in run(prefix, "true", name="other").text
 
 
 def test_an_editable_package_on_this_machine_is_used_where_it_is(prefix, tmp_path, monkeypatch):
@@ -95,6 +98,32 @@ def test_an_editable_package_on_this_machine_is_used_where_it_is(prefix, tmp_pat
     (model / "tools/module.py").write_text("X = 2")
     assert prefix.python("import module; print(module.X)", "model") == "2"
     assert not apply(prefix, cuda_project=model).plan.steps
+
+
+def test_a_package_with_a_requirements_file_is_installed_edited_and_used(
+    prefix, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Shell, "name", "@local")
+    model = local_package(project(tmp_path / "model", "tqdm\n"), "own", "X = 1", setup="")
+    (model / "ipykernel_launcher.py").write_text("import shutil; print(shutil.which('python'))")
+    apply(prefix, cuda_project=model)
+    assert prefix.python("import module; print(module.X)", "model") == "1"
+
+    # Its own package is nobody's addition, so there is nothing to carry over.
+    project(model, "tqdm\neinops\n")
+    steps = [step.id for step in apply(prefix, cuda_env="model").plan.steps]
+    assert "build-model" in steps and "carry-over-model" not in steps
+    python = f"{prefix.path}/envs/model/bin/python"
+    in_notebook = subprocess.check_output([python, "-m", "ipykernel_launcher"], text=True)
+    assert os.path.samefile(os.path.dirname(in_notebook), os.path.dirname(python))
+
+    # A setup script that has rotted does not cost the environment.
+    other = local_package(project(tmp_path / "other", "tqdm\n"), "rotten", setup="")
+    (other / "backend.py").write_text("import pip.req")
+    assert "did not build" in " ".join(apply(prefix, cuda_project=other).session.notes)
+
+    ran = driving.cudaup("run", "--prefix", prefix.path, "python", "-c", "import einops", cwd=model)
+    assert ran.status == 0
 
 
 def test_repositories_are_held_to_their_commits_and_editable_ones_used_in_place(prefix, tmp_path):
@@ -181,6 +210,15 @@ def test_two_projects_stand_side_by_side_over_ssh_and_one_is_locked(stage, index
     assert python("old", "import ops; print(ops.BUILT_WITH)") == "2.6.0"
 
 
+def test_an_environment_is_locked_as_it_is_installed(prefix, tmp_path, index, catalog):
+    index.wheel("moving", "1.0", "2026-01-01")
+    apply(prefix, cuda_project=project(tmp_path / "model", "moving\ntorch\n"))
+    index.wheel("moving", "2.0", "2026-02-01")
+    request = settings.parse({"cuda_prefix": prefix.path, "cuda_env": "model"}, catalog)
+    with mock.patch.object(locking, "_pins", return_value=()):  # Python is conda-forge's.
+        assert "moving==1.0" in locking.entry(request, prefix.host, catalog).packages.pins
+
+
 def test_a_wheel_built_for_the_previous_torch_is_named_and_left_behind(prefix, tmp_path, index):
     prefix.apply("2.6.0+cu124", cuda_env="model")
     wheel = wheels.wheel(tmp_path, "attention", "1.0")
@@ -195,7 +233,13 @@ def test_a_wheel_built_for_the_previous_torch_is_named_and_left_behind(prefix, t
 
 def test_packages_are_added_to_a_plain_environment_and_dropped_again(prefix):
     prefix.apply("2.6.0+cu124", cuda_env="model")
-    prefix.do(Apply(), cuda_packages="einops")
+    prefix.do(Apply(), cuda_packages="einops==0.8.1")
+    plan = prefix.do(Apply(), cuda_packages="tqdm einops==0.7.0").plan
+    assert package_changes(plan.before, plan.after) == [
+        "  model adds tqdm 1.0",
+        "  model changes einops 0.8.1 -> 0.7.0",
+    ]
+    assert not prefix.steps(cuda_packages="tqdm")
     code = "import einops, torch; print(einops.__version__, torch.__version__)"
     assert prefix.python(code, "model") == "0.7.0 2.6.0"
     prefix.do(Apply(), cuda_packages="none")

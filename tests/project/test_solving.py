@@ -2,8 +2,10 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from standin.index import SYSTEM, local_package
@@ -101,11 +103,13 @@ def test_a_uv_lock_holds_a_workspaces_member_to_its_versions(ask, index, tmp_pat
     assert versions(ask(cuda_project=tmp_path, cuda_as_of="2026-01-01"))["einops"] == "0.7.0"
 
 
-def test_a_setting_outranks_the_file_and_frees_torchs_companions(ask):
+def test_a_setting_overrides_the_file_and_frees_torchs_companions(ask):
     stack = ask("torch==2.1.2\ntorchvision==0.16.2\n", torch="2.6")
     assert versions(stack).items() >= {"torch": "2.6.0", "torchvision": "0.21.0"}.items()
-    assert any("outranks `torch==2.1.2`" in reason for reason in stack.reasons)
-    assert versions(ask("einops==0.7.0\n", cuda_packages="einops==0.8.1"))["einops"] == "0.8.1"
+    assert any("overrides `torch==2.1.2`" in reason for reason in stack.reasons)
+    stack = ask("einops==0.7.0\n", cuda_packages="einops==0.8.1")
+    assert versions(stack)["einops"] == "0.8.1"
+    assert any("overrides `einops==0.7.0`" in reason for reason in stack.reasons)
 
 
 def test_a_cpu_build_and_another_builds_libraries_are_not_taken_from_a_freeze(ask):
@@ -206,8 +210,32 @@ def test_an_earlier_answer_stands_with_no_network_until_the_question_changes(ask
     index.requests.clear()
     assert ask("Torch  # The same.\r\ngrowing\r\n", earlier=earlier).packages == first.packages
     assert index.requests == []
-    assert versions(ask("growing\ntorch\ntqdm\n", earlier=earlier))["growing"] == "2.0"
+    today = ask("growing\ntorch\n", earlier=earlier, cuda_as_of="2026-12-31")
+    assert versions(today)["growing"] == "2.0"
     assert builds(ask("growing\ntorch\n", "GTX 1080 Ti", earlier=earlier))["torch"][0] == "2.7.1"
+
+
+def test_an_edit_changes_only_the_packages_that_it_must(ask, index):
+    first = ask("torch>=2,<2.7\neinops<0.8\n")
+    undated = [(first.frameworks, replace(first.packages, as_of=None))]
+    for earlier in ([(first.frameworks, first.packages)], undated):
+        edited = ask("torch>=2\neinops\ntorchaudio\nnumpy==1.26.2\n", earlier=earlier)
+        added = {"torchaudio": "2.6.0", "numpy": "1.26.2"}
+        assert versions(edited) == versions(first) | added
+        assert edited.packages.as_of == earlier[0][1].as_of
+    # With another torch, it is another project, of that release's time.
+    assert versions(ask("torch==2.1.2\neinops\n", earlier=undated))["einops"] == "0.7.0"
+    assert versions(ask("torch==2.7.1\neinops\n", earlier=undated))["einops"] == "0.8.1"
+
+
+def test_pins_that_contradict_each_other_get_a_suggestion_that_works(ask, index):
+    index.wheel("demanding", "1.0", "2025-07-01", "einops>=0.8", "numpy>=2")
+    text = "demanding\neinops==0.7.0\nnumpy==1.26.2\n"
+    with pytest.raises(Conflict) as caught:
+        ask(text, cuda_python="3.11", cuda_as_of="2026-01-01")
+    [suggestion] = caught.value.suggestions
+    key, _, value = shlex.split(str(suggestion))[0].partition("=")
+    assert versions(ask(text, **{key: value})).items() >= {"einops": "0.8.1"}.items()
 
 
 def test_frameworks_alone_need_no_index(ask, index):

@@ -12,6 +12,7 @@ from cudaup.catalog import load
 from cudaup.cli import options
 from cudaup.errors import BadInput
 from cudaup.report import catalog as report
+from cudaup.report.stack import some
 from cudaup.report.table import table
 
 
@@ -77,13 +78,8 @@ def _check(mirror: str | None, as_json: bool) -> None:
         if each.status != "ok":
             rows[each.status, each.where].append(each.what)
     counts = Counter(each.status for each in findings)
-    lines = table([*key, _some(found)] for key, found in rows.items())
+    lines = table([*key, some(found)] for key, found in rows.items())
     lines.append(", ".join(f"{count} {status}" for status, count in counts.most_common()) + ".")
     document = {"ok": ok, "findings": [asdict(each) for each in findings]}
     click.echo(json.dumps(document, indent=2) if as_json else "\n".join(lines))
     sys.exit(not ok)
-
-
-def _some(items: list[str], most: int = 12) -> str:
-    more = f", and {len(items) - most} more in --json" if len(items) > most else ""
-    return ", ".join(items[:most]) + more

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from cudaup import catalog, facts, settings
+from cudaup import catalog, facts, project, settings
 from cudaup.cli.options import given, setting_flags
 from cudaup.errors import BadInput, CudaupError
 from cudaup.lines import listed
@@ -20,6 +21,7 @@ from cudaup.plan import usage
 def run(command: tuple[str, ...], **flags: Any) -> None:
     """Run a command in an environment, with its toolkit.
 
+    In a project's folder, --env defaults to that project's environment.
     With no environment installed, it gives the toolkit and its libraries to a Python of your own.
 
     \b
@@ -30,7 +32,7 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
     known = catalog.load()
     request = settings.parse(given(flags), known, strict=True)
     installed = facts.installed(known, request.prefix)
-    environment = chosen(installed, request.env)
+    environment = _environment(installed, request.env)
     try:
         os.execvpe(command[0], command, _variables(environment, installed))
     except OSError as error:
@@ -38,8 +40,11 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
         raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
 
 
-def chosen(installed: Installed, name: str | None) -> Environment | None:
-    """The environment of that name, or the only one. None where there is just a toolkit."""
+def _environment(installed: Installed, name: str | None) -> Environment | None:
+    """Find the named environment, the only one, or that of the project that this folder is in.
+
+    None where there is just a toolkit.
+    """
     environments = installed.environments
     if not installed.parts:
         raise CudaupError("cudaup has installed nothing there. Check --prefix, or install first.")
@@ -47,12 +52,15 @@ def chosen(installed: Installed, name: str | None) -> Environment | None:
         return found
     if not name and len(environments) < 2:
         return next(iter(environments), None)
-    names = listed([each.name for each in environments]) if environments else "none"
-    raise BadInput(
-        f"There is no environment {name}. There are {names}."
-        if name
-        else f"There are the environments {names}. Name one with --env."
-    )
+    if not name and len(here := list(filter(_is_current_project, environments))) == 1:
+        return here[0]
+    problem = f"There is no environment {name}." if name else "Name an environment with --env."
+    raise BadInput(f"{problem} Installed: {listed(each.name for each in environments)}.")
+
+
+def _is_current_project(environment: Environment) -> bool:
+    folder = environment.packages and project.folder(environment.packages)
+    return bool(folder and Path.cwd().is_relative_to(folder.resolve()))
 
 
 def _variables(environment: Environment | None, installed: Installed) -> dict[str, str]:

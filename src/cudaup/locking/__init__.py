@@ -9,7 +9,7 @@ from cudaup.catalog.repositories import read_index
 from cudaup.errors import Conflict, Reason
 from cudaup.locking import conda, packages, wheels
 from cudaup.model.host import Host
-from cudaup.model.installed import Environment
+from cudaup.model.installed import Environment, named
 from cudaup.model.lock import Entry, Pin
 from cudaup.model.offers import Offers, OfferSource
 from cudaup.model.packages import PackageSet
@@ -50,12 +50,16 @@ def _offers(source: OfferSource, request: Request, host: Host, catalog: Catalog)
 def _entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     request = remembered.with_gpu(request, host)
     request = remembered.without_cuda(request, host, catalog)
-    named = request.frameworks or request.has_packages or remembered.names_libraries(request)
-    if host.installed.environments and not named:
+    is_named = request.frameworks or request.has_packages or remembered.names_libraries(request)
+    installed = None if is_named else named(host.installed.environments, request.env)
+    if installed:
+        request = remembered.as_recorded(request, installed, catalog)
+    elif host.installed.environments and not is_named:
         reason = Reason(
             "nothing-named",
-            "Name what to lock, as for `apply`. This host has {installed}.",
-            installed=[str(each) for each in host.installed.environments],
+            "Name what to lock: a framework, a project, CUDA, or with cuda_env one of this "
+            "host's environments: {installed}.",
+            installed=[each.name for each in host.installed.environments],
         )
         raise Conflict(reason)
     kind, host = locked.kind_of(request, host, catalog), locked.without_own_software(host)
@@ -65,7 +69,10 @@ def _entry(request: Request, host: Host, catalog: Catalog) -> Entry:
         )
         raise Conflict(reason)
     host = replace(host, generations=(), pending=None, builds={})
-    stack = project.resolve(request, host.machine, catalog)
+    previous = (
+        [(installed.frameworks, installed.packages)] if installed and installed.packages else []
+    )
+    stack = project.resolve(request, host.machine, catalog, previous)
     settings = _frameworks(stack) | _driver(request, host, stack, catalog)
     if settings.get("cuda_driver", "keep") != "keep":
         host = replace(host, machine=replace(host.machine, driver=None))

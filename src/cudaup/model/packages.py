@@ -22,6 +22,8 @@ class LocalSource:
     """Whether its dependencies are among the pins."""
     dated: bool = True
     """Whether it gets the build tools of the project's time, as it names none of its own."""
+    optional: bool = False
+    """Whether the environment stands even if this does not build."""
 
 
 @dataclass(frozen=True)

@@ -251,6 +251,6 @@ def _carry_over(context: PlanContext, current: Environment, wanted: Environment)
     does = "# uv pip install what was added or pinned, and copy pip.conf and .pth files"
     return Step(
         f"carry-over-{wanted.name}",
-        f"Carry over, or name, what you added to {wanted.name}" + (f": {theirs}" if theirs else ""),
+        f"Carry over what you added to {wanted.name}" + (f": {theirs}" if theirs else ""),
         (Tool("uv"), call("carry_over", current.folder, wanted.folder, *stack, does=does)),
     )

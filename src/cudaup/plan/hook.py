@@ -13,7 +13,7 @@ from cudaup.remote import source
 
 def files(environment: Environment) -> list[File]:
     """The files that Python runs at its start. They are no part of the build's identity."""
-    calls = ["import _cudaup", "_cudaup.stay_on_this_build()"]
+    calls = ["import _cudaup", "_cudaup.stay_on_this_build()", "_cudaup.for_notebooks()"]
     toolkit, solved = environment.loaded_toolkit, environment.packages
     folders, home = (list(toolkit.libraries), toolkit.home) if toolkit else ([], "")
     # PyTorch and today's JAX find their own wheels.

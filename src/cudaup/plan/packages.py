@@ -86,6 +86,7 @@ class _Group(NamedTuple):
     extension: bool
     solved: bool
     dated: bool = True
+    optional: bool = False
 
 
 def late_actions(wanted: Environment, options: Sequence[str], earlier: str) -> Iterator[Action]:
@@ -120,7 +121,7 @@ def late_actions(wanted: Environment, options: Sequence[str], earlier: str) -> I
             )
         extras = f"[{','.join(source.extras)}]" if source.extras else ""
         line = f"{'-e ' if source.editable else ''}{path.as_uri()}{extras}"
-        groups[_Group(source.extension, source.solved, source.dated)].append(line)
+        groups[_Group(source.extension, source.solved, source.dated, source.optional)].append(line)
     for group in sorted(groups):
         yield from _install(wanted, packages, group, groups[group], options)
 
@@ -147,7 +148,8 @@ def _install(
         # uv's cache would hand back a wheel that was built against another torch.
         flags.append("--no-cache")
         flags += ["--no-build-isolation"] if wanted.has("torch") else []
-    yield Pip(sh(*flags), (*packages.indexes, *lines))
+    remark = f"The package of {packages.project} itself did not build, and is left out."
+    yield Pip(sh(*flags), (*packages.indexes, *lines), or_remark=remark if group.optional else "")
 
 
 def _copy(source: LocalSource, copy: str, folder: str, earlier: str) -> Action:

@@ -8,7 +8,7 @@ from itertools import filterfalse
 
 from packaging.specifiers import SpecifierSet
 
-from cudaup import settings
+from cudaup import project, settings
 from cudaup.catalog import Catalog
 from cudaup.errors import BadInput, Conflict, Reason
 from cudaup.model.host import Host
@@ -46,12 +46,19 @@ def completed(request: Request, host: Host, catalog: Catalog) -> tuple[Request, 
         name = request.env or "-".join(name for name, _ in request.frameworks)
         return _with_earlier_settings(request, named(installed.environments, name), catalog), None
     environment = _meant(request, installed)
-    solves_again = request.packages is not None or request.as_of or request.python
-    if (environment and environment.packages and solves_again) or (
-        request.packages and not environment
-    ):
+    if _solves_again(request, environment):
         return _with_earlier_settings(request, environment, catalog), None
     return _as_installed(request, environment, installed), environment
+
+
+def _solves_again(request: Request, environment: Environment | None) -> bool:
+    """Whether packages are chosen anew. An environment that is named follows its project."""
+    if not environment:
+        return bool(request.packages)
+    if not environment.packages:
+        return False
+    follows_project = request.env and project.folder(environment.packages)
+    return bool(request.packages is not None or request.as_of or request.python or follows_project)
 
 
 def without_cuda(request: Request, host: Host, catalog: Catalog) -> Request:
@@ -77,6 +84,14 @@ def _is_driver_only(host: Host) -> bool:
     return not any(s.toolkits or s.environments for s in (applied[-1].after, host.installed))
 
 
+def as_recorded(request: Request, environment: Environment, catalog: Catalog) -> Request:
+    """Make the request that asks for an installed environment again."""
+    if environment.packages:
+        return _with_earlier_settings(request, environment, catalog)
+    frameworks = tuple((each.name, _same_build(each)) for each in environment.frameworks)
+    return replace(request, frameworks=frameworks)
+
+
 def _with_earlier_settings(
     request: Request, environment: Environment | None, catalog: Catalog
 ) -> Request:
@@ -88,6 +103,8 @@ def _with_earlier_settings(
         before = settings.parse(dict(environment.packages.settings), catalog)
         fields = ("project", "packages", "as_of", "python", "cuda", "cudnn")
         unsaid = {each: getattr(before, each) for each in fields if getattr(request, each) is None}
+        if request.packages and before.packages:
+            unsaid["packages"] = project.merge_packages(before.packages, request.packages)
         source = before.source if request.source == "auto" else request.source
         request, earlier = replace(request, **unsaid, source=source), dict(before.frameworks)
     both = earlier | dict(request.frameworks)

@@ -3,8 +3,11 @@
 Its modules are imported when they are needed, so that a request for frameworks starts no slower.
 """
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from cudaup import resolve as resolver
 from cudaup.catalog import Catalog
@@ -14,26 +17,27 @@ from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Framework, Stack
 
-__all__ = ["as_locked", "resolve", "resolve_as_before"]
+__all__ = ["as_locked", "folder", "merge_packages", "resolve", "resolve_as_before"]
 
 
 def resolve(
     request: Request,
     machine: Machine,
     catalog: Catalog,
-    earlier: Iterable[tuple[tuple[Framework, ...], PackageSet]] = (),
+    previous: Iterable[tuple[tuple[Framework, ...], PackageSet]] = (),
 ) -> Stack:
     """Choose the stack and, if the request has any, all the packages that go with it.
 
-    An `earlier` answer to the same question stands, and needs no network. Nor does a request
-    for frameworks alone.
+    A `previous` answer to the same question stands, and needs no network. Nor does a request
+    for frameworks alone. If only the requirements have changed, its versions are preferred.
     """
     if not request.has_packages:
         return resolver.resolve(request, machine, catalog)
+    from cudaup.project.previous import Previous
     from cudaup.project.solve import one_at_a_time, solve
 
     with one_at_a_time:
-        return solve(request, machine, catalog, tuple(earlier))
+        return solve(request, machine, catalog, tuple(Previous(*each) for each in previous))
 
 
 def resolve_as_before(
@@ -43,11 +47,14 @@ def resolve_as_before(
     frameworks: tuple[Framework, ...],
     packages: PackageSet,
 ) -> Stack:
-    """The stack for packages that were solved earlier, whatever their project says now."""
-    from cudaup.project.solve import kept
+    """Choose the stack for packages that were solved earlier, whatever their project says now."""
+    from cudaup.project.previous import Previous
 
     resolver.check_machine(replace(request, source="auto"), machine, catalog)
-    if stack := kept(request, machine, catalog, frameworks, packages):
+    why = "The packages stay as they were solved."
+    if folder(packages) and not request.lock:
+        why += f" With cuda_env={request.env}, its project is read again."
+    if stack := Previous(frameworks, packages).stack(request, machine, catalog, why):
         return stack
     raise Conflict(
         Reason(
@@ -60,9 +67,25 @@ def resolve_as_before(
     )
 
 
+def folder(packages: PackageSet) -> Path | None:
+    """Find the folder of the project that they were solved for, if this machine has it."""
+    setting = dict(packages.settings).get("cuda_project")
+    paths = (setting, re.sub(r"\[[^/]*\]$", "", setting)) if setting else ()
+    found = next((Path(each) for each in paths if os.path.exists(each)), None)
+    return found.parent if found and found.is_file() else found
+
+
+def merge_packages(previous: Sequence[str], added: Sequence[str]) -> tuple[str, ...]:
+    """Join two values of `cuda_packages`."""
+    from cudaup.project import inputs
+
+    return inputs.merge_packages(previous, added)
+
+
 def as_locked(request: Request, packages: PackageSet) -> PackageSet:
-    """A lock's packages, if the request's project is the one that was locked."""
-    from cudaup.project.solve import fingerprint, gather, moved
+    """Return a lock's packages, if the request's project is the one that was locked."""
+    from cudaup.project.inputs import fingerprint, gather
+    from cudaup.project.previous import relocated
 
     if not (request.project or request.packages):
         if packages.sources:
@@ -75,9 +98,8 @@ def as_locked(request: Request, packages: PackageSet) -> PackageSet:
             )
         return packages
     if request.packages is None:
-        request = replace(
-            request, packages=tuple(dict(packages.settings).get("cuda_packages", "").split())
-        )
+        locked = dict(packages.settings).get("cuda_packages", "")
+        request = replace(request, packages=tuple(locked.split()))
     project = gather(request)
     if fingerprint(project) != packages.inputs:
         raise Conflict(
@@ -86,4 +108,4 @@ def as_locked(request: Request, packages: PackageSet) -> PackageSet:
                 "The requirements have changed since they were locked. Run `cudaup lock` again.",
             )
         )
-    return moved(packages, project)
+    return relocated(packages, project)

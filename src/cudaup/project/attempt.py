@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import cached_property
 
 from packaging.requirements import Requirement
@@ -15,6 +15,7 @@ from cudaup.catalog.ecosystem import Ecosystem, GpuLibrary, LibraryBuild
 from cudaup.catalog.rows import FrameworkBuild, series
 from cudaup.errors import Conflict
 from cudaup.model.machine import Machine
+from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Stack
 from cudaup.project import conda, conflicts, dates, demands, problems, uv
@@ -28,9 +29,10 @@ from cudaup.project.candidates import (
     ranked,
 )
 from cudaup.project.dates import Cutoff
-from cudaup.project.demands import FRAMEWORKS, Demands
+from cudaup.project.demands import LEAD_ORDER, Demands
 from cudaup.project.files.project import Dependency, Origin, Project
 from cudaup.project.index import PackageIndex
+from cudaup.project.previous import Previous
 from cudaup.project.pylock import Package
 from cudaup.project.wheels import WheelSolver
 
@@ -47,6 +49,8 @@ class Context:
     project: Project
     solver: WheelSolver
     needs_nvcc: bool = False
+    previous: Previous | None = None
+    """What was solved before the project was edited, or packages were added."""
 
     @property
     def index(self) -> PackageIndex:
@@ -93,10 +97,28 @@ class Attempt:
         return project.dependencies + project.locked
 
     @cached_property
+    def previous(self) -> PackageSet | None:
+        """The versions to keep where possible. A project that drops its framework's starts anew."""
+        if not (previous := self.context.previous):
+            return None
+        asked = self.demands.frameworks
+        stays = all(
+            asked[each.name].specifier.contains(each.version) for each in previous.frameworks
+        )
+        return previous.packages if stays else None
+
+    @cached_property
     def cutoff(self) -> Cutoff | None:
         if self.context.request.as_of:
             return Cutoff(self.context.request.as_of)
-        return dates.default_cutoff(self.lines, self.context.index)
+        inferred = dates.default_cutoff(self.lines, self.context.index)
+        if not self.previous:
+            return inferred
+        if day := self.previous.as_of:
+            return dates.latest(
+                inferred, Cutoff(date.fromisoformat(day), "like the installed ones")
+            )
+        return None  # A new pin of an old release must not take all the rest back with it.
 
     @cached_property
     def has_builds(self) -> bool:
@@ -170,7 +192,7 @@ class Attempt:
     def _frameworks(self, found: dict[str, Version]) -> list[str]:
         # TensorFlow 2.12 depends on jax, for a converter that needs no GPU.
         unused = "jax" not in self.demands.named and series(str(found.get("tensorflow"))) == "2.12"
-        return [name for name in FRAMEWORKS if name in found and not (unused and name == "jax")]
+        return [name for name in LEAD_ORDER if name in found and not (unused and name == "jax")]
 
     def _builds(self, name: str, newest: Version, python: str | None) -> list[FrameworkBuild]:
         context, demand = self.context, self.demands.frameworks[name]
@@ -182,7 +204,7 @@ class Attempt:
         builds = ranked(builds, demand, newest)
         timely = [build for build in builds if build.version <= newest]
         leads = not any(
-            other in self.demands.named for other in FRAMEWORKS[: FRAMEWORKS.index(name)]
+            other in self.demands.named for other in LEAD_ORDER[: LEAD_ORDER.index(name)]
         )
         # Only a default date gives way to a GPU that needs a later release.
         return timely if timely and (context.request.as_of or not leads) else builds
@@ -226,11 +248,13 @@ class Attempt:
         pins = []
         for each in stack.frameworks:
             is_held = Version(each.version) != found[each.name]
-            if cutoff or is_held or self.demands.frameworks[each.name].specifier:
+            is_limited = cutoff or self.demands.frameworks[each.name].specifier
+            if is_held or (is_limited and not self.previous):
                 line = Requirement(f"{each.name}=={each.version}")
                 pins.append(Dependency(line, Origin(f"{each.name} {each.version}")))
-        moved = dates.default_cutoff([*self.lines, *pins], self.context.index)
-        return max(filter(None, (cutoff, moved)), key=lambda each: each.day, default=None)
+        if not pins:
+            return cutoff
+        return dates.latest(cutoff, dates.default_cutoff([*self.lines, *pins], self.context.index))
 
     def _complete(
         self, candidate: Candidate, stack: Stack, cutoff: Cutoff | None, found: dict[str, Version]
@@ -239,7 +263,7 @@ class Attempt:
         context, known, written = self.context, self.context.ecosystem, self.demands.project
         project = demands.free_nvidia_pins(written, known) if candidate.lead else written
         project = project.without(*candidate.builds)
-        stack, notes = problems.without_outranked(stack, project)
+        stack, notes = problems.without_overridden(stack, project)
         specs, from_conda = conda.packages(
             project, candidate.lead, found, self.python, context.machine
         )
@@ -257,6 +281,8 @@ class Attempt:
         except Conflict as conflict:
             raise self._dated(conflict, cutoff) from None
         notes = [*self.demands.notes, *_held(stack, found), *notes]
+        if self.previous:
+            notes.append("Installed versions stay if they can. cuda_as_of=today takes the newest.")
         return Solution(
             stack,
             candidate,
@@ -282,6 +308,8 @@ class Attempt:
     def _problem(self, project: Project, cutoff: Cutoff | None, excluded: list[str]) -> uv.Problem:
         context = self.context
         problem = problems.of(project, self.python, context.machine, excluded, context.ecosystem)
+        if self.previous:
+            problem = replace(problem, preferred=self.previous.pins)
         if not cutoff:
             return problem
         return problems.dated(problem, project, cutoff.day, context.index, context.ecosystem)

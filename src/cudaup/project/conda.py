@@ -20,7 +20,7 @@ from cudaup.errors import Conflict, Reason
 from cudaup.model.machine import Machine
 from cudaup.model.stack import TORCH_FAMILY
 from cudaup.project import conda_forge
-from cudaup.project.demands import FRAMEWORKS
+from cudaup.project.demands import LEAD_ORDER
 from cudaup.project.files.project import CondaDependency, Dependency, Project
 from cudaup.project.index import PackageIndex
 
@@ -43,7 +43,7 @@ def translate(project: Project, index: PackageIndex, ecosystem: Ecosystem, arch:
     dependencies, kept = [], []
     for line, name in wheels.items():
         # The index may have an unrelated package by the name of a program, as it has for ffmpeg.
-        is_known = line.name in (*names.renames, *ecosystem.aliases, *FRAMEWORKS)
+        is_known = line.name in (*names.renames, *ecosystem.aliases, *LEAD_ORDER)
         same = is_known or is_python.get(line.name, True)
         if same and (index.matching(name, line.specifier) or name in ecosystem.aliases):
             # pip comes second, and replaces what does not meet its own lines.
@@ -63,25 +63,6 @@ def translate(project: Project, index: PackageIndex, ecosystem: Ecosystem, arch:
                 )
             )
     return replace(project, conda=tuple(kept)) + Project(dependencies=tuple(dependencies))
-
-
-def giving_way(project: Project, written: Project, conflict: Conflict) -> list[Dependency]:
-    """The conda pins in a conflict that pip would overrule, since it installs after conda has."""
-    blamed = (
-        conflict.reason.fields.get("lines") if conflict.reason.code == "packages-conflict" else []
-    )
-    of_conda = {line.origin for line in written.conda}
-    return [
-        line
-        for line in project.dependencies
-        if line.is_pin and line.origin in of_conda and line.name not in (*FRAMEWORKS, *TORCH_FAMILY)
-        if written.dependencies and isinstance(blamed, list) and str(line.origin) in blamed
-    ]
-
-
-def as_floor(line: Dependency) -> Dependency:
-    floor = str(line.specifier).replace("==", ">=").replace(".*", "")
-    return replace(line, requirement=Requirement(f"{line.name}{floor}"))
 
 
 def spec(line: CondaDependency) -> str:

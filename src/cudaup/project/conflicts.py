@@ -1,4 +1,4 @@
-"""Why no set of GPU builds suits a project."""
+"""Why a project cannot be solved: which builds disagree, or which pins."""
 
 from dataclasses import replace
 
@@ -7,8 +7,10 @@ from cudaup.catalog import Catalog
 from cudaup.errors import Conflict, Reason
 from cudaup.model.machine import Machine
 from cudaup.model.request import Constraint, Request
+from cudaup.model.stack import TORCH_FAMILY
 from cudaup.project.candidates import Builds, Libraries, python_constraint
-from cudaup.project.demands import Demands
+from cudaup.project.demands import LEAD_ORDER, Demands
+from cudaup.project.files.project import Dependency, Project
 from cudaup.project.sharing import Runtime
 
 
@@ -53,3 +55,16 @@ def why_none(
     return Conflict(
         Reason("libraries-disagree", template, packages=names, loads=loads, lines=origins)
     )
+
+
+def blamed_pins(project: Project, conflict: Conflict) -> list[Dependency]:
+    """List the pins that uv's conflict is about, but for those of the frameworks."""
+    blamed = conflict.reason.fields.get("lines")
+    if conflict.reason.code != "packages-conflict" or not isinstance(blamed, list):
+        return []
+    frameworks = (*LEAD_ORDER, *TORCH_FAMILY, "tensorflow-gpu", "jaxlib")
+    return [
+        line
+        for line in project.dependencies
+        if line.is_pin and line.name not in frameworks and str(line.origin) in blamed
+    ]

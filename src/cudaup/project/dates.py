@@ -17,8 +17,8 @@ _SETTLED = (timedelta(days=270), timedelta(days=5 * 365))
 @dataclass(frozen=True)
 class Cutoff:
     day: date
-    cause: Dependency | None = None
-    """The line that it was drawn from; None where `cuda_as_of` gave it."""
+    cause: str = ""
+    """What it was inferred from, as the end of a sentence. Empty where `cuda_as_of` gave it."""
 
 
 def default_cutoff(lines: Sequence[Dependency], index: PackageIndex) -> Cutoff | None:
@@ -31,8 +31,12 @@ def default_cutoff(lines: Sequence[Dependency], index: PackageIndex) -> Cutoff |
             each.uploaded for each in index.matching(line.name, line.specifier) if each.uploaded
         ]
         if days:
-            cutoffs.append(Cutoff(min(days) + _MARGIN, line))
-    return max(cutoffs, key=lambda cutoff: cutoff.day, default=None)
+            cutoffs.append(Cutoff(min(days) + _MARGIN, f"just after {line.origin} came out"))
+    return latest(*cutoffs)
+
+
+def latest(*cutoffs: Cutoff | None) -> Cutoff | None:
+    return max(filter(None, cutoffs), key=lambda cutoff: cutoff.day, default=None)
 
 
 def written_for_old_api(

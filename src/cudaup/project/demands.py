@@ -12,8 +12,9 @@ from cudaup.catalog.ecosystem import Ecosystem
 from cudaup.model.request import Constraint, Request
 from cudaup.project.files.project import Dependency, Origin, Project, Source, applies
 
-# In the order in which they decide NVIDIA's libraries: torch pins them, and JAX sets floors.
-FRAMEWORKS = ("torch", "jax", "tensorflow")
+# The frameworks, in the order in which they decide NVIDIA's libraries: torch pins those, and JAX
+# sets lower bounds. The first that a project has is its lead.
+LEAD_ORDER = ("torch", "jax", "tensorflow")
 # What is released with torch, in step with it.
 COMPANIONS = ("torchvision", "torchaudio", "xformers", "triton")
 
@@ -60,13 +61,13 @@ class Demands:
     def named(self) -> list[str]:
         """The frameworks that it names itself, or that its lock does."""
         names = {line.name for line in self.project.dependencies + self.project.locked}
-        return [name for name in FRAMEWORKS if name in names]
+        return [name for name in LEAD_ORDER if name in names]
 
 
 def demands(
     project: Project, request: Request, catalog: Catalog, python: str, arch: str
 ) -> Demands:
-    """Apply the markers, take the builds off the lines, and let the settings outrank the files."""
+    """Apply the markers, take the builds off the lines, and let the settings override the files."""
     ecosystem = catalog.ecosystem
     project = _by_name(_for_host(project, python, arch).without(*ecosystem.ignored))
     named = _torch_build(str(line.specifier) for line in project.lines_of("torch"))
@@ -74,15 +75,15 @@ def demands(
     project, notes = _plain(project, ecosystem), list(project.notes)
     for name, constraint in request.frameworks:
         allowed = [each for each in catalog.versions(name) if constraint.allows(each)]
-        outranked = [
+        overridden = [
             line for line in project.lines_of(name) if not any(line.specifier.filter(allowed))
         ]
-        if outranked:
-            notes.append(f"{name}={constraint} outranks {outranked[0].origin}.")
+        if overridden:
+            notes.append(f"{name}={constraint} overrides {overridden[0].origin}.")
             project = project.without(name)
-        if outranked and name == "torch":
+        if overridden and name == "torch":
             project = _unpinned(project, *COMPANIONS)
-        if outranked or constraint.variant:
+        if overridden or constraint.variant:
             variants[name] = constraint.variant
         origin = Origin("a setting", text=f"{name}={constraint}")
         setting = Dependency(Requirement(f"{name}{constraint.specifier}"), origin)
@@ -91,7 +92,7 @@ def demands(
     preferred = {"torch": _torch_build(index.url for index in theirs)}
     return Demands(
         replace(project, indexes=tuple(each for each in project.indexes if each not in theirs)),
-        {n: Demand(project.lines_of(n), variants.get(n), preferred.get(n)) for n in FRAMEWORKS},
+        {n: Demand(project.lines_of(n), variants.get(n), preferred.get(n)) for n in LEAD_ORDER},
         tuple(notes),
     )
 
@@ -155,7 +156,7 @@ def _plain(project: Project, ecosystem: Ecosystem) -> Project:
         specifier = re.sub(r"\+[\w.]+", "", str(line.specifier)).replace("===", "==")
         if name == "jax" and line.name != name and has_jax:
             specifier = ""  # jaxlib follows jax, and is often a release behind it.
-        if name in FRAMEWORKS:
+        if name in LEAD_ORDER:
             same = line.name == name and specifier == str(line.specifier)
             return Dependency(
                 Requirement(name + specifier), line.origin, line.hashes if same else ()

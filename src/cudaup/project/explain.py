@@ -117,6 +117,7 @@ def _sources(context: Context, solution: Solution, project: Project) -> Iterator
                 extension=source.is_extension or bool(failure),
                 solved=source.is_listed or not (source.is_extension or failure is not None),
                 dated=not metadata.names_build_tools(Path(source.location)),
+                optional=source.is_optional,
             )
 
 
@@ -152,12 +153,14 @@ def _reasons(
     if project.file:
         lock = " with its lock" if project.locked else ""
         yield f"The requirements are those of {project.file}{lock}."
+    if any(each.optional for each in packages.sources):
+        yield "The project's own package is installed too, as editable."
     yield from solution.notes
     cutoff = solution.cutoff
     if cutoff and cutoff.cause:
         yield (
-            f"Unpinned packages are taken as they were on {cutoff.day}, just after "
-            f"{cutoff.cause.origin} came out. cuda_as_of sets another date."
+            f"Unpinned packages are taken as they were on {cutoff.day}, {cutoff.cause}. "
+            "cuda_as_of sets another date."
         )
     elif cutoff:
         yield f"Unpinned packages are taken as they were on {cutoff.day}, as cuda_as_of asks."

@@ -69,7 +69,7 @@ def imports_torch(folder: Path) -> bool:
     return script.is_file() and bool(re.search(r"(?m)^(import|from) torch\b", read_text(script)))
 
 
-def stated(path: Path) -> list[str]:
+def dependency_texts(path: Path) -> list[str]:
     """The text from which a local package's dependencies come, to tell when they may change."""
     if path.is_file():
         return [path.name]

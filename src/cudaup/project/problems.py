@@ -46,7 +46,7 @@ def dated(
     return replace(problem, as_of=day, exempt=exempt)
 
 
-def without_outranked(stack: Stack, project: Project) -> tuple[Stack, list[str]]:
+def without_overridden(stack: Stack, project: Project) -> tuple[Stack, list[str]]:
     """Drop the catalog's limits on packages that the project pins otherwise, and say so."""
     notes = []
 
@@ -55,7 +55,7 @@ def without_outranked(stack: Stack, project: Project) -> tuple[Stack, list[str]]
         for theirs in project.lines_of(ours.name):
             pinned = [s.version.removesuffix(".*") for s in theirs.specifier if s.operator == "=="]
             if pinned and not ours.specifier.contains(pinned[0], prereleases=True):
-                notes.append(f"{theirs.origin} outranks the catalog's {line}.")
+                notes.append(f"{theirs.origin} overrides the catalog's {line}.")
                 return False
         return True
 

@@ -9,7 +9,7 @@ from cudaup.catalog.rows import FrameworkBuild, series
 from cudaup.errors import Conflict, Reason
 from cudaup.project import dates
 from cudaup.project.attempt import Attempt, Context, Solution
-from cudaup.project.demands import FRAMEWORKS
+from cudaup.project.demands import LEAD_ORDER
 from cudaup.project.files.project import Origin
 from cudaup.project.index import Release
 
@@ -62,7 +62,7 @@ def _rank(
     context, python = attempt.context, attempt.python
     day = attempt.cutoff.day if attempt.cutoff else None
     releases = [(line.name, dates.available(line, day, context.index)) for line in attempt.lines]
-    gpu = {*FRAMEWORKS, *(library.package for library in context.ecosystem.library)}
+    gpu = {*LEAD_ORDER, *(library.package for library in context.ecosystem.library)}
     newest = [found[-1:] for name, found in releases if name in gpu]
     groups = [*(found for _, found in releases), *([each] for each in more)]
     return (
@@ -70,6 +70,7 @@ def _rank(
         bool(build and python not in build.pythons),
         dates.without_wheels(newest, python, context.machine.arch),
         dates.without_wheels(groups, python, context.machine.arch),
+        bool(attempt.previous and python != attempt.previous.python),
         bool(build and python == build.partial_python),
         not dates.is_settled(context.ecosystem.pythons.get(python), day or context.ecosystem.date),
         python not in [series(each.version) for each in context.machine.pythons],

@@ -74,6 +74,8 @@ class Problem:
     prereleases: bool = False
     only_binary: Sequence[str] = ()
     build_constraints: Sequence[str] = ()
+    preferred: Sequence[str] = ()
+    """Pins to keep, as far as the rest allows."""
 
 
 def solve(problem: Problem, *options: str) -> list[Package]:
@@ -86,7 +88,7 @@ def pylock(problem: Problem, *options: str) -> str:
     assert machine.glibc
     glibc = max((minor for minor in _MANYLINUX if minor <= machine.glibc.minor), default=17)
     arguments = [
-        *("pip", "compile", "requirements.in", "--format=pylock.toml", "--no-sources"),
+        *("pip", "compile", "requirements.in", "--output-file=pylock.toml", "--no-sources"),
         f"--python-version={problem.python}",
         f"--python-platform={machine.arch}-manylinux_2_{glibc}",
         *(f"--only-binary={name}" for name in problem.only_binary),
@@ -98,6 +100,8 @@ def pylock(problem: Problem, *options: str) -> str:
         for name, day in problem.exempt.items():
             arguments.append(f"--exclude-newer-package={name}={_end_of(day) if day else 'false'}")
     files = {"requirements.in": problem.requirements, "uv.toml": _metadata(problem.metadata)}
+    if problem.preferred:
+        files["pylock.toml"] = _previous_output(problem.preferred)
     for option, lines in (
         ("constraints", problem.constraints),
         # Reading a package's metadata must not download gigabytes of torch to build it with.
@@ -112,7 +116,8 @@ def pylock(problem: Problem, *options: str) -> str:
     with tempfile.TemporaryDirectory(prefix="cudaup-") as folder:
         for name, lines in files.items():
             Path(folder, name).write_text("\n".join(lines), "utf-8")
-        return _run([*arguments, *options], Path(folder))
+        _run([*arguments, *options], Path(folder))
+        return Path(folder, "pylock.toml").read_text("utf-8")
 
 
 def export(lock: Path, folder: Path, extras: Iterable[str], groups: Iterable[str]) -> str:
@@ -142,6 +147,15 @@ def _run(arguments: list[str], folder: Path) -> str:
 
 def _end_of(day: date) -> str:
     return f"{day}T23:59:59Z"
+
+
+def _previous_output(pins: Sequence[str]) -> list[str]:
+    """Write the lock that uv is to update. Which build of a release is taken is left open."""
+    lines = ['lock-version = "1.0"', 'created-by = "cudaup"', "packages = ["]
+    for name, _, version in (pin.partition("+")[0].partition("==") for pin in pins):
+        if version and " @ " not in name:
+            lines.append(f"{{ name = {json.dumps(name)}, version = {json.dumps(version)} }},")
+    return [*lines, "]"]
 
 
 def _metadata(metadata: Mapping[str, Sequence[str]]) -> list[str]:

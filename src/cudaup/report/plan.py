@@ -10,7 +10,7 @@ from cudaup.lines import wrap
 from cudaup.model.installed import Change
 from cudaup.plan import Plan, Step
 from cudaup.plan.actions import Action, File
-from cudaup.report.stack import conflict_lines, stack_lines
+from cudaup.report.stack import conflict_lines, package_changes, stack_lines
 from cudaup.report.table import bullets, heading, size, table
 
 
@@ -39,6 +39,7 @@ def plan_lines(plan: Plan, commands: bool = False) -> list[str]:
     changes = [each for each in plan.changes if each.before or not plan.stack]
     if plan.steps and changes:
         lines += [*([] if plan.undoes else ["Changes:"]), *change_rows(changes)]
+        lines += package_changes(plan.before, plan.after) if plan.after else []
     lines += bullets("Damaged", plan.faults)
     lines += bullets("Updates", plan.advisories)
     lines += bullets("Kept", plan.kept)

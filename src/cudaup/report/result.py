@@ -59,7 +59,7 @@ def _lines(job: Job) -> Iterator[str]:
     if isinstance(job.task, Apply) and job.report and not job.error:
         yield from _how_to_use(job)
     if (freed := reclaimable(job)) >= WORTH_CLEANING:
-        yield f"`cudaup clean` would free {size(freed)}, and with it the way back."
+        yield f"`cudaup clean` would free {size(freed)}, but leave nothing to roll back to."
 
 
 def _verdict(job: Job) -> str:

@@ -1,11 +1,13 @@
 """A Stack or a Conflict as lines that fit the terminal."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
 from cudaup.catalog.rows import series
 from cudaup.errors import Conflict
 from cudaup.lines import wrap
+from cudaup.model.installed import Installed, named
 from cudaup.model.packages import PackageSet
 from cudaup.model.stack import SOURCE_NAMES, Component, DriverChoice, Framework, Library, Stack
 
@@ -22,12 +24,41 @@ def stack_lines(stack: Stack) -> list[str]:
     for beside in stack.toolkits:
         cudnn = f"; cuDNN {_library(beside.cudnn)}" if beside.cudnn else ""
         rows.append(("also CUDA", _library(beside.cuda) + cudnn))
-    rows += [(each.name, _environment(each)) for each in stack.frameworks]
+    rows += [(each.name, _framework(each)) for each in stack.frameworks]
     if stack.packages:
         rows.append(("packages", _packages(stack.packages)))
     rows += [(each.name, _component(each)) for each in stack.components]
     lines = [line for name, text in rows for line in wrap(f"{name:<12}", text)]
     return lines + _list("Why", stack.reasons) + _list("Warnings", stack.warnings)
+
+
+def package_changes(before: Installed, after: Installed) -> list[str]:
+    """List the packages that come, go or change in each environment that stays."""
+    lines = []
+    for environment in after.environments:
+        previous = named(before.environments, environment.name)
+        if not (previous and previous.packages and environment.packages):
+            continue
+        old, new = _versions(previous.packages), _versions(environment.packages)
+        groups = {
+            "adds": [f"{name} {new[name]}" for name in new if name not in old],
+            "changes": [f"{e} {old[e]} -> {new[e]}" for e in new if old.get(e, new[e]) != new[e]],
+            "drops": [name for name in old if name not in new],
+        }
+        for verb, items in groups.items():
+            lines += wrap(f"  {environment.name} {verb} ", some(items)) if items else []
+    return lines
+
+
+def some(items: list[str], most: int = 12) -> str:
+    more = f", and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def _versions(packages: PackageSet) -> dict[str, str]:
+    """A package from a URL or a repository has that for its version."""
+    pairs = (re.split("==| @ ", pin, maxsplit=1) for pin in packages.pins)
+    return {pair[0]: pair[-1] for pair in pairs}
 
 
 def conflict_lines(conflict: Conflict) -> list[str]:
@@ -53,13 +84,13 @@ def _library(library: Library) -> str:
     return f"{library.patch or library.version}, {origin}"
 
 
-def _environment(environment: Framework) -> str:
-    words = [environment.version + (f" ({environment.variant})" if environment.variant else "")]
-    if environment.python:
-        words.append(f"Python {environment.python}" + ("" if environment.interpreter else " (new)"))
-    if not environment.uses_toolkit:
-        words.append(f"CUDA {environment.cuda}")
-        words += [f"cuDNN {series(environment.cudnn)}"] if environment.cudnn else []
+def _framework(framework: Framework) -> str:
+    words = [framework.version + (f" ({framework.variant})" if framework.variant else "")]
+    if framework.python:
+        words.append(f"Python {framework.python}" + ("" if framework.interpreter else " (new)"))
+    if not framework.uses_toolkit:
+        words.append(f"CUDA {framework.cuda}")
+        words += [f"cuDNN {series(framework.cudnn)}"] if framework.cudnn else []
     return ", ".join(words)
 
 

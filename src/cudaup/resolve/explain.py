@@ -51,7 +51,7 @@ def stack(context: ResolveContext, solution: Solution) -> Stack:
         driver=solution.driver.choice,
         cuda=toolkit.cuda if toolkit else NO_CUDA,
         cudnn=toolkit.cudnn if toolkit else None,
-        frameworks=tuple(_environment(context, candidate) for candidate in solution.frameworks),
+        frameworks=tuple(_framework(context, candidate) for candidate in solution.frameworks),
         gcc=gcc,
         reasons=tuple(reasons),
         warnings=tuple(dict.fromkeys(warnings)),
@@ -60,7 +60,7 @@ def stack(context: ResolveContext, solution: Solution) -> Stack:
     )
 
 
-def _environment(context: ResolveContext, candidate: FrameworkCandidate) -> Framework:
+def _framework(context: ResolveContext, candidate: FrameworkCandidate) -> Framework:
     build, own = candidate.build, candidate.libraries
     wheels_mb = (
         _WHEELS_MB.get(own.release.version.major, 2700) if build.variant and own.cudnn else 0
@@ -137,21 +137,24 @@ def _framework_reasons(context: ResolveContext, candidate: FrameworkCandidate) -
     cudnn = series(own.cudnn.version) if own.cudnn else None
     pair = f"CUDA {own.cuda.version}" + (f" and cuDNN {cudnn}" if cudnn else "")
     if build.fixed:
-        libraries = f"It brings its own {pair}."
+        libraries = f"brings its own {pair}."
     elif build.newest:
-        libraries = f"It brings its own {pair}, chosen for this GPU and driver."
+        libraries = f"brings its own {pair}, chosen for this GPU and driver."
     else:
         tested = series(str(build.cudnn.low))
-        libraries = f"It asks for CUDA {build.cuda.low} and cuDNN {tested}, and gets "
+        libraries = f"asks for CUDA {build.cuda.low} and cuDNN {tested}, and gets "
         same = (str(build.cuda.low), tested) == (own.cuda.version, cudnn)
         libraries += (
             "them." if same else f"{pair}: the nearest compatible {_nearest(context, own)}."
         )
     if candidate.passed_over:
         yield str(candidate.passed_over)
-        yield f"{build} is the best {match} that works here. {libraries}"
+    if constraint.text == str(build.version):
+        yield f"{build} {libraries}"
+    elif candidate.passed_over:
+        yield f"{build} is the best {match} that works here. It {libraries}"
     else:
-        yield f"{build} is the newest {match}. {libraries}"
+        yield f"{build} is the newest {match}. It {libraries}"
     if build.note:
         yield build.note
 
@@ -170,7 +173,7 @@ def _toolkit_reasons(context: ResolveContext, solution: Solution, gcc: int | Non
         return
     cuda, cudnn = toolkit.cuda, toolkit.cudnn
     if cuda.source == "wheels":
-        yield "No toolkit is installed: each framework brings the libraries that it needs."
+        yield "No toolkit is needed: each framework brings the libraries that it needs."
     elif not solution.frameworks and cuda.source != "host":
         suits = f"cuda={context.request.cuda}" if context.request.cuda else "the GPU and the driver"
         newest = f"CUDA {cuda.version} is the newest available that suits {suits}."

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cudaup.errors import BadInput
+from cudaup.project import snapshot
 from cudaup.project.files import conda, dockerfile, locks, pyproject, requirements
 from cudaup.project.files.project import Origin, Project, Source
 
@@ -44,9 +45,19 @@ def read(setting: str) -> Project:
         )
     if not (project.dependencies or project.sources or project.conda):
         raise BadInput(f"{file}: it names no package.")
+    is_named = name == "pyproject.toml" or text in (each.location for each in project.sources)
+    if path.is_dir() and not is_named and _is_package(path):
+        # Its scripts import it. The file has said what it needs.
+        own = Source(text, Origin(text), editable=True, is_listed=True, is_optional=True)
+        project += Project(sources=(own,))
     # A valid `cuda_env`, whatever the folder is called.
     title = re.sub(r"[^a-z0-9._]+", "-", (project.name or file.parent.name).lower()).strip("-._")
     return replace(project, name=title[:64] or "project", file=str(file))
+
+
+def _is_package(folder: Path) -> bool:
+    table = snapshot.pyproject(folder)
+    return (folder / "setup.py").is_file() or bool(table and pyproject.is_package(table))
 
 
 def _main_file(folder: Path, has_extras: bool) -> Path:

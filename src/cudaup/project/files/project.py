@@ -1,6 +1,7 @@
 """What a project's files say, whichever format they have."""
 
 import json
+import re
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -66,6 +67,12 @@ class Dependency:
             for each in self.specifier
         )
 
+    def as_floor(self) -> "Dependency":
+        """Make a lower bound of a pin."""
+        floor = re.sub(r"\.\*|\+[\w.]+", "", re.sub("===?", ">=", str(self.specifier)))
+        extras = f"[{','.join(sorted(self.requirement.extras))}]" if self.requirement.extras else ""
+        return Dependency(Requirement(f"{self.name}{extras}{floor}"), self.origin)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -81,6 +88,8 @@ class Source:
     """Whether its dependencies are already among the project's, as the project's own are."""
     is_extension: bool = False
     """Whether it is a folder that compiles CUDA code, or needs torch in order to be built."""
+    is_optional: bool = False
+    """Whether no line asks for it, so that the environment stands if it does not build."""
 
     @property
     def is_local(self) -> bool:

@@ -64,6 +64,11 @@ def lists_dependencies(path: Path) -> bool:
     return package.metadata.dependencies is not None or bool(package.uv.workspace)
 
 
+def is_package(path: Path) -> bool:
+    package = _Package(path)
+    return bool(package.name and package.table.build_system) and package.uv.package is not False
+
+
 def read(path: Path, chosen: tuple[str, ...]) -> Project:
     """`chosen` are extras and dependency groups."""
     package = _Package(path)

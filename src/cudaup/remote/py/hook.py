@@ -9,6 +9,7 @@ import os
 import sys
 
 SITE_PACKAGES = os.path.dirname(os.path.realpath(__file__))
+BUILD = SITE_PACKAGES.rsplit("/", 3)[0]
 # Each comes after those that it needs, so that no other copy of one is found first.
 LIBRARIES = """nvJitLink cudart nvrtc-builtins nvrtc cublasLt cublas cufft curand cusparse cusolver
 cudnn cupti"""
@@ -22,7 +23,7 @@ def stay_on_this_build() -> None:
     """Replace the link `envs/NAME` with its target, for later imports and spawned workers."""
     import site
 
-    link, build = sys.prefix, SITE_PACKAGES.rsplit("/", 3)[0]
+    link, build = sys.prefix, BUILD
     if os.path.realpath(link) != build:
         return  # Another environment has put this one's packages on its path.
 
@@ -83,13 +84,21 @@ def watch(framework: str, folders: "list[str]", home: str) -> None:
     _on_import.add(framework, "cuda", lambda: _load_cuda(framework, folders, home))
 
 
+def for_notebooks() -> None:
+    """In a Jupyter kernel, let `!pip` and `!python` be this environment's and not the server's."""
+
+    def prepare() -> None:
+        os.environ["PATH"] = f"{BUILD}/bin:{os.environ.get('PATH', os.defpath)}"
+
+    _on_import.add("ipykernel_launcher", "path", prepare)
+
+
 def for_extensions(variables: "dict[str, str]") -> None:
     """Before torch builds an extension, tell it of this environment's ninja, nvcc and GPUs."""
 
     def prepare() -> None:
-        build = SITE_PACKAGES.rsplit("/", 3)[0]
-        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{build}/bin"
-        if os.environ.get("CUDA_HOME") == build.rsplit("/", 3)[0] + "/cuda" and variables:
+        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{BUILD}/bin"
+        if os.environ.get("CUDA_HOME") == BUILD.rsplit("/", 3)[0] + "/cuda" and variables:
             del os.environ["CUDA_HOME"]  # That is the default toolkit, which may be another.
         for name, value in variables.items():
             os.environ.setdefault(name, value)

@@ -20,7 +20,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, Iterator, List, Match, NamedTuple, Optional, Set, Tuple
 
 MARKERS = (".manifest", ".installed", ".complete", ".deleting")
 GENERATED = re.compile(
@@ -95,10 +95,22 @@ class Build:
         records = (RECORD.fullmatch(path) for path in self.files if path.endswith("/RECORD"))
         self._records = [record for record in records if record]
         self.wheels = {canonical(each["name"]): each["version"] for each in self._records}
+        for record in filter(self._is_from_frozen_url, self._records):
+            self.built_with[canonical(record["name"])] = record["version"]
         self._recorded: Dict[str, List[Recorded]] = {}
 
     def _lines(self, path: str) -> List[str]:
         return read_lines(f"{self.folder}/{path}")
+
+    def _is_from_frozen_url(self, record: Match[str]) -> bool:
+        """Whether the package is from a folder, URL or commit that the build was made with."""
+        path = f"{os.path.dirname(record[0])}/direct_url.json"
+        if path not in self.files:
+            return False
+        # A repository's line in a freeze ends with its commit, and any other's with its URL.
+        ends = re.findall(r'"(?:url|commit_id)": *"([^"]+)"', "".join(self._lines(path)))
+        frozen = (line.partition("#")[0] for line in self._lines(".installed"))
+        return any(line.endswith(tuple(ends)) for line in frozen)
 
     @property
     def recorded(self) -> Dict[str, List[Recorded]]:
