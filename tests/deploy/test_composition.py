@@ -1,8 +1,8 @@
 """The operations among a user's own, through the real `pyinfra` command and with no config.py."""
 
 import json
+import re
 import textwrap
-from pathlib import Path
 
 import driving
 import pytest
@@ -22,9 +22,7 @@ def deploy(prefix):
         data = {"cuda_prefix": str(prefix.path), "cuda_gpu": "T4", "_env": prefix.env} | data
         (prefix.home / "hosts.py").write_text(f"hosts = [('@local', {data!r})]\n")
         (prefix.home / "own.py").write_text(PREAMBLE + textwrap.dedent(code))
-        path = ":".join(map(str, [Path(driving.__file__).parent, driving.ROOT / "src"]))
-        arguments = ("hosts.py", "own.py", *flags)
-        return driving.pyinfra(*arguments, cwd=prefix.home, env={"PYTHONPATH": path})
+        return driving.pyinfra("hosts.py", "own.py", *flags, cwd=prefix.home)
 
     return run
 
@@ -62,10 +60,14 @@ def test_a_dry_run_shows_versions_and_commands_and_changes_nothing(prefix, deplo
     code = "cudaup.install(torch='2.7')\ncudaup.verify()"
     ran = deploy(code, "--dry", "--json", "--diff")
     install, _ = json.loads(ran.stdout)["plan"]
-    assert "cudaup.install" in install["name"] and "torch=2.7" in install["args"]
+    assert install["name"] == "cudaup.install (torch=2.7)"  # With no host's own data.
     assert install["hosts_with_change"] == ["@local"]
     assert ran.status == 0 and "uv pip install" in ran.stderr and not prefix.path.exists(), ran
-    assert deploy("cudaup.install(torch='2.7', cuda='10.0')", "--dry").status == 1
+
+    conflict = "cudaup.install(torch='2.7', cuda='10.0')"
+    alone, second = (deploy(each + conflict, "--dry") for each in ("", "server.shell('true')\n"))
+    assert alone.status == second.status == 1
+    assert "Earlier operations" in second.text and "Earlier operations" not in alone.text
 
 
 def test_a_failure_is_retried_ignored_or_skipped_as_asked(prefix, deploy):
@@ -112,7 +114,7 @@ def test_a_failure_fails_the_run_and_skips_what_follows(prefix, deploy, flags):
         code = "import sys; sys.stderr = sys.stdout\n" + code
     ran = deploy(code, *with_flags)
     assert ran.status == 1 and not (prefix.home / "later").exists(), ran
-    assert "has put nothing" in ran.text
+    assert re.search(r"(?m)^\[@local\] .*has put nothing", ran.stderr + ran.stdout)
 
 
 def test_a_time_limit_holds(prefix, deploy):
@@ -127,6 +129,12 @@ def test_other_deploys_data_is_ignored_and_a_typo_stops_the_run(prefix, deploy):
     for typo in ("tensorflw", "cuda_drivr"):
         ran = deploy(f"files.file('{prefix.home}/x')\ncudaup.install()", "-y", **{typo: "580"})
         assert ran.status == 2 and "Did you mean" in ran.text and not (prefix.home / "x").exists()
+
+
+@pytest.mark.parametrize("keyword", ["sudo", "_sudoo"])
+def test_a_misspelt_argument_of_pyinfras_stops_the_run(deploy, keyword):
+    ran = deploy(f"cudaup.install(torch='2.7', {keyword}=False)", "-y")
+    assert ran.status == 2 and "nearest of pyinfra's is _sudo." in ran.text, ran
 
 
 def test_remove_takes_a_part_only_where_it_is_told_to(prefix, deploy):
@@ -166,5 +174,34 @@ def test_sudo_false_is_respected_and_limit_picks_hosts(stage, lab, mirror, tmp_p
     assert ran.status == 1 and "cannot become root" in ran.text, ran
     assert "COMMAND=" not in on.host.run("journalctl -t sudo", user="root").stdout
 
+    own.write_text("import cudaup\ncudaup.install(_sudo=True, _sudo_user='ml')\n")
+    ran = driving.pyinfra(on.inventory, own, "--dry", env=on.env, cwd=tmp_path)
+    assert "cannot become ml (sudo: unknown user ml)" in ran.text and "cuda_prefix" not in ran.text
+
     inventory = lab.inventory(on.host, lab.unreachable("gone"))
     assert list(driving.cudaup("plan", inventory, "--limit", "g?u", "--json").hosts) == ["gpu"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_deploy_continues_after_a_reboot_and_sees_a_change(stage, tmp_path, by_hand):
+    on = stage(bound="nouveau")
+    on.host.use_module("nouveau")
+    own = tmp_path / "own.py"
+    own.write_text(
+        f"{PREAMBLE}stack = cudaup.install(cuda='none')\n"
+        "files.file('/var/tmp/changed', _if=stack.did_change)\n"
+    )
+
+    def run(*flags):
+        return driving.pyinfra(on.inventory, own, "-y", *flags, env=on.env, cwd=tmp_path)
+
+    changed = on.host.root / "var/tmp/changed"
+    ran = run()
+    assert ran.status == 1 and "Reboot needed" in ran.text and not changed.exists(), ran
+    if by_hand:
+        on.host.reboot()
+    ran = run("--data", "cuda_reboot=true")
+    assert ran.status == 0 and changed.exists(), ran
+    assert "Nothing changed" not in ran.text
+    assert by_hand or "Rebooted. No check failed." in ran.text

@@ -82,6 +82,7 @@ def test_the_password_is_asked_for_in_any_language_until_right_and_then_kept(as_
     """
     no_terminal, *rest = as_user(code)
     assert "cannot become root (sudo: Ein Passwort ist notwendig)" in no_terminal
+    assert "give _sudo_password" in no_terminal
     assert rest == [[True, "root"]] * 2
 
 

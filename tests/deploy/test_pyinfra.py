@@ -41,6 +41,8 @@ def test_one_host_is_installed_beside_an_unreachable_and_an_impossible_one(lab, 
     before = on.host.snapshot()
     again = deploy(inventory, "-y", "--limit", "sound", env=on.env)
     assert again.status == 0 and "Nothing changed. No check failed." in again.text
+    assert "new shell" in real.text and "new shell" not in again.text
+    assert "Why:" in real.text and "Why:" not in again.text
     assert on.host.snapshot() == before
 
     on.host.run("rm /usr/lib/x86_64-linux-gnu/libcudnn_ops.so.9*", user="root")

@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from getpass import GetPassWarning, getpass
 from itertools import chain
 from pathlib import Path
@@ -25,7 +26,6 @@ from paramiko import SSHClient, SSHException, Transport
 from pyinfra.api import Host
 from pyinfra.api.exceptions import PyinfraError
 
-from cudaup.artifacts.cache import read
 from cudaup.deploy import tunnel
 from cudaup.deploy.login import Login
 from cudaup.errors import CudaupError, Disconnected
@@ -109,16 +109,20 @@ class Connection:
                 return ok, "\n".join(output.stderr.lines + output.stdout.lines)
             if not ok or not (escalate or self._login.switches_user):
                 raise CudaupError(
-                    f"The login did not start sh ({output.last_words or 'it printed nothing'}). "
+                    f"The login did not start sh ({output.reason or 'it printed nothing'}). "
                     "Check that `ssh` runs commands there, and that no startup file reads them."
                 )
             if not (tries_left and self._may_ask() and (password := self._ask_password())):
                 break
-        login = self._login
-        user = login.su_user or login.sudo_user or login.dzdo_user or login.doas_user or "root"
+        user = self._login.user
+        advice = "Use one that can"
+        if self._may_ask():
+            advice += ", give _sudo_password if it has one"
+        if user == "root":
+            advice += ", or set cuda_prefix to install into a folder"
         raise CudaupError(
-            f"This login cannot become {user} ({output.last_words or 'it was refused'}). Use one "
-            "that can, or set cuda_prefix to install into a folder. Nothing was changed."
+            f"This login cannot become {user} ({output.reason or 'it was refused'}). "
+            f"{advice}. Nothing was changed."
         )
 
     @contextmanager
@@ -137,10 +141,11 @@ class Connection:
 
     def _upload(self, file: Path, path: str) -> None:
         """The script that takes it checks that it came whole."""
-        with _as_disconnection():
+        with _as_disconnection(), file.open("rb") as content:
             if transport := self._transport():
                 # As text, so that the padding is no part of it.
-                pieces = chain([PADDING.encode()], map(base64.b64encode, read(file)))
+                chunks = iter(partial(content.read, CHUNK), b"")
+                pieces = chain([PADDING.encode()], map(base64.b64encode, chunks))
                 command = f"sh -c 'set -C; umask 022; base64 -d >{path}'"
                 _over_ssh(transport, command, pieces, _Output(None))
             else:
@@ -237,9 +242,12 @@ class _Output:
         self.stdout, self.stderr = _Stream(on_line), _Stream(on_line)
 
     @property
-    def last_words(self) -> str:
+    def reason(self) -> str:
         """Why the script did not start."""
-        return "".join((self.stdout.noise + self.stderr.noise)[-1:]).rstrip(".")
+        lines = self.stdout.noise + self.stderr.noise
+        # After the cause, such as an unknown user, sudo may add that its audit plugin failed.
+        causes = [line for line in lines if "sudoers_audit" not in line] or lines
+        return causes[-1].rstrip(".") if causes else ""
 
     def exchange(
         self, send: Callable[[], None], stdout: Iterable[bytes], stderr: Iterable[bytes]

@@ -21,6 +21,11 @@ def count_as_failed(host: Host, failed: bool) -> None:
     (host.state.failed_hosts.add if failed else host.state.failed_hosts.discard)(host)
 
 
+def has_pending_changes(host: Host) -> bool:
+    """Whether pyinfra has found that an earlier operation will change this host."""
+    return host.state.get_meta_for_host(host.state.inventory.get_host(host.name)).ops_change > 0
+
+
 def bad_input(message: str) -> OperationValueError:
     """The error for a bad setting. The `pyinfra` command exits with cudaup's status for that."""
     cli = sys.modules.get("pyinfra_cli.exceptions")

@@ -51,6 +51,11 @@ class Login:
     def switches_user(self) -> bool:
         return bool(self.sudo or self.su_user or self.doas or self.dzdo)
 
+    @property
+    def user(self) -> str:
+        """The user that it switches to."""
+        return self.su_user or self.sudo_user or self.dzdo_user or self.doas_user or "root"
+
     def exports(self) -> str:
         return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self.env.items())
 

@@ -4,13 +4,15 @@ A host gets one operation, which runs its whole plan. Were each step an operatio
 would wait for the slowest at every step, and no host could go first and be rolled back.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gevent
 from pyinfra import context
 from pyinfra.api import FunctionCommand, Host, State, operation
+from pyinfra.api.arguments import all_argument_meta
 from pyinfra.api.operation import OperationMeta
 
 from cudaup import catalog, settings
@@ -22,12 +24,18 @@ from cudaup.model.layout import Layout
 from cudaup.model.task import Apply, Clean, Remove, Rollback, Task, Verify
 from cudaup.plan import Plan
 from cudaup.runner import Job, Session, converge, rollback_of
+from cudaup.spelling import nearest
 
 
 def install(**arguments: Any) -> OperationMeta:
     """Install the driver, CUDA, cuDNN and frameworks that the settings name, and verify them.
 
-    Settings are read from host data; keyword arguments take precedence.
+    Settings are read from host data, and keywords outrank it. pyinfra's own arguments work too:
+
+        stack = cudaup.install(torch="2.7", cuda_env="model", cuda_reboot=True)
+        systemd.service("model", restarted=True, _if=stack.did_change, _sudo=True)
+
+    The environment's Python is then /opt/cudaup/envs/model/bin/python.
     """
     return _add("install", Apply(), arguments)
 
@@ -60,13 +68,13 @@ def clean(keep: int = 0, older_than: int | None = None, **arguments: Any) -> Ope
 
 
 def _add(name: str, task: Task, arguments: Mapping[str, Any]) -> OperationMeta:
-    options = {key: value for key, value in arguments.items() if key == "name" or key[0] == "_"}
-    given = {key: value for key, value in arguments.items() if key not in options}
-    data = {**context.host.data.dict(), **given}
+    """Add one operation for this host, with its settings checked."""
+    options = {key: value for key, value in arguments.items() if key in all_argument_meta}
+    keywords = {key: value for key, value in arguments.items() if key not in options}
+    data = {**context.host.data.dict(), **keywords}
     with _bad_input_stops_the_run():
-        settings.check_keys(given, strict=True)
+        _check_keywords(keywords)
         request = settings.for_host(data, catalog.load(), installs=task == Apply())
-        shown = settings.as_given(data)
     shared = SharedRun.of(context.host.state)
     job: Job | None = None
 
@@ -80,12 +88,22 @@ def _add(name: str, task: Task, arguments: Mapping[str, Any]) -> OperationMeta:
                 host, host.current_op_global_arguments, may_escalate=may_escalate
             )
             session = Session(connection, request, catalog.load(), shared.run, shared.listener)
-            job = Job(task, session, shown)
+            job = Job(task, session, settings.as_given(data))
         yield from (_execute if executing else _detect)(job, shared, host)
 
     commands.__name__, commands.__module__ = name, "cudaup"
+    # pyinfra shows one title for all the hosts, so no host's own data may be in it.
+    title = settings.as_given({**context.host.state.inventory.get_override_data(), **keywords})
     with _bad_input_stops_the_run():
-        return operation()(commands)(**{**shown, **options})
+        return operation()(commands)(**{**title, **options})
+
+
+def _check_keywords(keywords: Mapping[str, object]) -> None:
+    for key in keywords:
+        if key.startswith("_") or f"_{key}" in all_argument_meta:
+            meant = nearest(f"_{key.lstrip('_')}", all_argument_meta)
+            raise BadInput(f"Unknown argument {key!r}. The nearest of pyinfra's is {meant}.")
+    settings.check_keys(keywords, strict=True)
 
 
 def _detect(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionCommand]:
@@ -97,6 +115,8 @@ def _detect(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComman
     is_certain = not isinstance(job.task, Verify) and not engine.argument(host, "_if")
     if job.error and is_certain and not engine.argument(host, "_ignore_errors"):
         engine.count_as_failed(host, True)
+    if job.error and engine.has_pending_changes(host):
+        shared.planned_early.add(job.name)
     if job.error or job.changes_host:
         yield FunctionCommand(_fail, (), {})
 
@@ -109,7 +129,6 @@ def _execute(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComma
         _prepare(job, shared, host)
         job.ask_source()
     rollout = shared.rollout(str(host.current_op_hash))
-
     ignored, seconds = engine.argument(host, "_ignore_errors"), engine.argument(host, "_timeout")
 
     def carry_out(state: State, host: Host) -> bool:
@@ -119,6 +138,8 @@ def _execute(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComma
         if not job.ended:
             job.error = CudaupError(f"It was stopped after {seconds} s. Run again to resume.")
             job.ended = True
+        if job.error:  # pyinfra's own line gives no cause, and the summary may be far off.
+            shared.listener.echo(job.name, str(job.error))
         engine.count_as_failed(host, bool(job.error) and not ignored)
         return not job.error
 
@@ -131,9 +152,9 @@ def _execute(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComma
 def _prepare(job: Job, shared: SharedRun, host: Host) -> None:
     job.gather()
     if isinstance(job.task, Rollback) and not job.error:
-        wanted, key = job.task.run, (str(host.current_op_hash), context.state.is_executing)
+        key = (str(host.current_op_hash), context.state.is_executing)
         try:
-            chosen = shared.once(key, _fleets_rollback(job, host, wanted))
+            chosen = shared.once(key, partial(_fleets_rollback, job, host, job.task.run))
         except CudaupError as error:
             job.error = error
             return
@@ -142,22 +163,17 @@ def _prepare(job: Job, shared: SharedRun, host: Host) -> None:
         job.make_plan()
 
 
-def _fleets_rollback(job: Job, host: Host, wanted: str | None) -> Callable[[], Rollback]:
+def _fleets_rollback(job: Job, host: Host, wanted: str | None) -> Rollback:
     """The first host to get here looks at all the others, since the latest run is the fleet's."""
-    arguments, session = host.current_op_global_arguments, job.session
-    others = [each for each in host.state.inventory.get_active_hosts() if each.name != host.name]
-
-    def choose() -> Rollback:
-        jobs = [job]
-        for other in others:
+    session, others = job.session, []
+    for other in host.state.inventory.get_active_hosts():
+        if other.name != host.name:
             prefix = other.data.get("cuda_prefix", job.settings.get("cuda_prefix"))
             request = settings.override(session.request, {"cuda_prefix": prefix}, session.catalog)
-            connection = Connection(other, arguments)
-            jobs.append(Job(None, Session(connection, request, session.catalog, session.run)))
-        gevent.joinall([gevent.spawn(each.gather) for each in jobs[1:]], raise_error=True)
-        return rollback_of(jobs, wanted, engine.unreachable(host.state))
-
-    return choose
+            connection = Connection(other, host.current_op_global_arguments)
+            others.append(Job(None, Session(connection, request, session.catalog, session.run)))
+    gevent.joinall([gevent.spawn(each.gather) for each in others], raise_error=True)
+    return rollback_of([job, *others], wanted, engine.unreachable(host.state))
 
 
 def _fail(state: State, host: Host) -> bool:

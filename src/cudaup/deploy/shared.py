@@ -13,6 +13,7 @@ from pyinfra.api import State
 
 from cudaup.deploy import engine
 from cudaup.errors import CudaupError
+from cudaup.lines import wrap
 from cudaup.model.task import Rollback, Verify
 from cudaup.plan import Plan
 from cudaup.report import log, plan, result
@@ -21,11 +22,17 @@ from cudaup.report.table import heading
 from cudaup.runner import Job, Rollout, new_run
 
 SLOWEST_HOST_SECONDS = 10
+PLANNED_EARLY = (
+    "Earlier operations of this deploy have not run yet. If they remove the cause, a real run "
+    "goes ahead: it plans again after them."
+)
 
 
 class SharedRun:
     def __init__(self, state: State) -> None:
         self.run, self.listener = new_run(), PlainProgress()
+        self.planned_early: set[str] = set()
+        """The hosts that were refused while earlier operations still had changes to make."""
         self._state = state
         self._log = log.start(self.run, verbose=state.print_output)
         self._rollouts: dict[str, Rollout] = {}
@@ -47,6 +54,7 @@ class SharedRun:
         return self._rollouts.setdefault(operation, Rollout(hosts))
 
     def once(self, key: Hashable, choose: Callable[[], Rollback]) -> Rollback:
+        """Have the first host choose, and give the others its choice."""
         with self._choosing:
             if key not in self._choices:
                 self._choices[key] = choose()
@@ -54,8 +62,8 @@ class SharedRun:
 
     @contextmanager
     def planning(self, job: Job) -> Iterator[None]:
-        """The last host to have planned prints all the plans that are news, like hosts once."""
-        executing, known = self._state.is_executing, job.plan or job.error
+        """Wrap one host's planning. The last host to finish prints the plans not yet shown."""
+        executing, previous = self._state.is_executing, job.plan or job.error
         if job.name in self._unshown:  # From an earlier operation.
             self._show_plans()
         if not any(each is job for each in self._jobs):
@@ -66,7 +74,8 @@ class SharedRun:
         finally:
             gevent.idle()
             self._planning -= 1
-        if job.plan and job.plan != known:
+        # While executing, pyinfra itself says that there are no changes.
+        if job.plan and job.plan != previous and not (executing and plan.is_routine(job.plan)):
             self._unshown[job.name] = job.plan
         elif job.error and not executing and not isinstance(job.task, Verify):
             self._unshown[job.name] = job.error
@@ -93,6 +102,8 @@ class SharedRun:
             if job.ended or (job.error and not ran and not isinstance(job.task, Verify))
         ]
         lines = result.summary(jobs)
+        if not ran and any(job.name in self.planned_early for job in jobs):
+            lines += ["", *wrap("", PLANNED_EARLY)]
         if names := sorted(engine.unreachable(self._state)):
             lines += ["", *heading(names), "Could not be reached, so nothing was done there."]
         if self._log and any(job.error for job in jobs):

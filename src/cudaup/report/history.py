@@ -1,6 +1,5 @@
 """A host's generations, as people and programs read them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -8,17 +7,16 @@ from cudaup.lines import wrap
 from cudaup.model.generation import Generation, undone
 from cudaup.model.host import Host
 from cudaup.report.plan import change_rows
-from cudaup.report.table import heading
+from cudaup.report.table import by_host
 from cudaup.runner import Job
 
 
 def fleet(jobs: Sequence[Job], run: str = "") -> list[str]:
-    """Each host's generations, oldest first, or those of one run. Like hosts are shown once."""
-    groups = defaultdict(list)
-    for job in sorted(jobs, key=lambda job: (bool(job.error), job.name)):
-        body = wrap("", str(job.error)) if job.error else _lines(job.session.host, run)
-        groups[tuple(body)].append(job.name)
-    return [line for body, names in groups.items() for line in ("", *heading(names), *body)][1:]
+    """Write each host's generations, oldest first, or those of one run."""
+    return by_host(
+        (job.name, wrap("", str(job.error)) if job.error else _lines(job.session.host, run))
+        for job in sorted(jobs, key=lambda job: (bool(job.error), job.name))
+    )
 
 
 def as_json(job: Job, run: str = "") -> dict[str, object]:

@@ -1,6 +1,5 @@
 """Plans, as people and programs read them."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import cache
@@ -11,20 +10,22 @@ from cudaup.model.installed import Change
 from cudaup.plan import Plan, Step
 from cudaup.plan.actions import Action, File
 from cudaup.report.stack import conflict_lines, package_changes, stack_lines
-from cudaup.report.table import bullets, heading, size, table
+from cudaup.report.table import bullets, by_host, size, table
 
 
 def fleet(plans: Mapping[str, Plan | CudaupError], *, commands: bool = False) -> list[str]:
-    """Like hosts once, and those that are refused last, where they will be seen."""
-    written = cache(lambda plan: plan_lines(plan, commands))
-    groups = defaultdict(list)
-    for name, plan in sorted(plans.items()):
-        body = written(plan) if isinstance(plan, Plan) else refusal(plan)
-        groups[isinstance(plan, CudaupError), tuple(body)].append(name)
-    lines = []
-    for (_, shared), names in sorted(groups.items(), key=lambda group: group[0][0]):
-        lines += ["", *heading(names), *shared]
-    return lines[1:]
+    """Write each host's plan. Refusals come last, where they will be seen."""
+    lines = cache(
+        lambda plan: plan_lines(plan, commands) if isinstance(plan, Plan) else refusal(plan)
+    )
+    names = sorted(plans, key=lambda name: (isinstance(plans[name], CudaupError), name))
+    return by_host((name, lines(plans[name])) for name in names)
+
+
+def is_routine(plan: Plan) -> bool:
+    """Whether a plan only confirms that a stack is installed, with nothing to do or to know."""
+    remarks = (plan.faults, plan.advisories, plan.drift, plan.stack and plan.stack.warnings)
+    return bool(plan.stack) and not (plan.steps or plan.reboot or any(remarks))
 
 
 def refusal(error: CudaupError) -> list[str]:

@@ -39,23 +39,23 @@ class PlainProgress(Listener):
 
     def step(self, host: str, title: str) -> None:
         self._steps[host] = _Step(title)
-        self._print(host, title)
+        self.echo(host, title)
 
     def progress(self, host: str, size: int) -> None:
         if step := self._steps.get(host):
             step.size = max(step.size, size)
             if time.monotonic() - step.reported >= QUIET_SECONDS:
                 step.reported = time.monotonic()
-                self._print(host, f"  {step.figures}")
+                self.echo(host, f"  {step.figures}")
 
     def failed(self, host: str, output: Sequence[str]) -> None:
         for line in output[-FAILURE_LINES:]:
-            self._print(host, f"  | {line}")
+            self.echo(host, f"  | {line}")
 
     def ended(self, host: str) -> None:
         self._steps.pop(host, None)
 
-    def _print(self, host: str, text: str) -> None:
+    def echo(self, host: str, text: str) -> None:
         click.echo(f"[{host}] {text}", err=True)
 
 
@@ -86,9 +86,9 @@ class LiveProgress(PlainProgress):
 
     def _close(self, host: str) -> None:
         if step := self._steps.pop(host, None):
-            self._print(host, f"{step.title}  {step.figures}")
+            self.echo(host, f"{step.title}  {step.figures}")
 
-    def _print(self, host: str, text: str) -> None:
+    def echo(self, host: str, text: str) -> None:
         self.live.console.print(Text(f"[{host}] {text}"), soft_wrap=True)
 
     def _table(self) -> Table:

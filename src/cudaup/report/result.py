@@ -1,6 +1,5 @@
 """How a run ended on each host: the verdict first, then the checks, then what to do next."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 
@@ -10,7 +9,7 @@ from cudaup.model.task import Apply, Clean, Rollback, Verify
 from cudaup.plan import Plan, clean
 from cudaup.report import plan as plans
 from cudaup.report.checks import check_lines, tally
-from cudaup.report.table import bullets, heading, size
+from cudaup.report.table import bullets, by_host, size
 from cudaup.runner import Job
 
 WORTH_CLEANING = 100 * 10**6  # bytes
@@ -25,14 +24,9 @@ def planned(jobs: Sequence[Job]) -> dict[str, Plan | CudaupError]:
 
 
 def summary(jobs: Sequence[Job]) -> list[str]:
-    """Like hosts once, and failed ones last, where they will be seen."""
-    groups = defaultdict(list)
-    for job in sorted(jobs, key=lambda job: (bool(job.error), job.name)):
-        groups[tuple(_lines(job))].append(job.name)
-    lines = []
-    for shared, names in groups.items():
-        lines += ["", *heading(list(dict.fromkeys(names))), *shared]
-    return lines[1:]
+    """Write how each job ended. Failures come last, where they will be seen."""
+    in_order = sorted(jobs, key=lambda job: (bool(job.error), job.name))
+    return by_host((job.name, _lines(job)) for job in in_order)
 
 
 def as_json(jobs: Sequence[Job]) -> dict[str, object]:
@@ -65,6 +59,8 @@ def _lines(job: Job) -> Iterator[str]:
 def _verdict(job: Job) -> str:
     steps = len(job.plan.steps) if job.plan else 0
     did = f"Took {steps} step{'s' if steps > 1 else ''}." if steps else "Nothing changed."
+    if job.session.rebooted:
+        did = f"{did} Rebooted." if steps else "Rebooted."
     if job.error:
         return f"{did} {job.error}" if isinstance(job.error, RebootNeeded) else str(job.error)
     if not job.ended:
@@ -79,11 +75,10 @@ def _how_to_use(job: Job) -> Iterator[str]:
     host = job.session.host
     for each in host.installed.environments:
         yield f"For {each.name}, run {host.layout.environment(each.name)}/{each.program}"
-    if host.installed.default:
-        how = f"source {host.prefix}/env.sh (or env.fish, env.csh)"
-        if host.layout.system_wide:
-            how = "open a new shell"
-        yield f"For CUDA_HOME and the toolkit, {how}"
+    if host.installed.default and not host.layout.system_wide:
+        yield f"For CUDA_HOME and the toolkit, source {host.prefix}/env.sh (or env.fish, env.csh)"
+    elif host.installed.default and job.plan and job.plan.steps and not job.session.rebooted:
+        yield "For CUDA_HOME and the toolkit, open a new shell"
 
 
 def _host_json(job: Job) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """Rows as lines that fit the terminal."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -36,6 +37,14 @@ def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), indent: int
 def bullets(title: str, items: Iterable[str]) -> list[str]:
     lines = [line for item in items for line in wrap("  - ", item)]
     return [f"{title}:", *lines] if lines else []
+
+
+def by_host(hosts: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
+    """Put each host's lines under a heading. Hosts with the same lines share one."""
+    groups: dict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
+    for name, lines in hosts:
+        groups[tuple(lines)][name] = None
+    return [line for body, names in groups.items() for line in ("", *heading([*names]), *body)][1:]
 
 
 def heading(names: Sequence[str]) -> list[str]:

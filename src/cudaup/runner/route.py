@@ -22,7 +22,9 @@ _IMPLIED = (
 
 
 class Route:
-    def __init__(self, source: Bundle | cache.Cache, mirror: str | None) -> None:
+    def __init__(self, source: Bundle | cache.Cache | None, mirror: str | None) -> None:
+        """The default source is the controller's own cache."""
+        source = source or cache.own()
         self._bundle = source if isinstance(source, Bundle) else None
         self.source = Bundled(source) if isinstance(source, Bundle) else Upstream(source)
         self._relay = Relay(self.source)

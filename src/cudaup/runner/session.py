@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import gevent
 
 from cudaup import facts, verification
-from cudaup.artifacts import cache
-from cudaup.artifacts.tools import Tool
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
 from cudaup.model.generation import Generation, Run
@@ -24,8 +22,10 @@ from cudaup.plan import Plan, Step, script
 from cudaup.plan.actions import sh
 from cudaup.resolve import offers
 from cudaup.runner import events, failures
-from cudaup.runner.route import Route
 from cudaup.verification import Report, Target
+
+if TYPE_CHECKING:  # This and the tools are slow to import, and many runs need neither.
+    from cudaup.runner.route import Route
 
 WAIT_SECONDS = 3600
 CHECKING = "Checking sources and packages, before any change"
@@ -62,7 +62,7 @@ class Transport(Protocol):
 
 
 class Listener:
-    """Hears how each host is getting on. This one says nothing."""
+    """Is told of each host's progress. This base class ignores it."""
 
     def step(self, host: str, title: str) -> None:
         pass
@@ -86,15 +86,16 @@ class Session:
     listener: Listener = field(default_factory=Listener)
 
     host: Host = field(init=False)
-    """As it was when last looked at."""
+    """The facts last gathered."""
     planned_after: str = ""
     """The host's last change when the plan was made. Any other run's since makes it stale."""
     notes: list[str] = field(default_factory=list)
     changed: bool = False
     """Whether a script has got past its preflight, or the host has been rebooted."""
+    rebooted: bool = False
     offers: tuple[Offers, ...] = ()
     """What the host's sources were seen to carry."""
-    route: Route | None = None
+    route: "Route | None" = None
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
@@ -135,12 +136,12 @@ class Session:
 
     def execute(self, plan: Plan, steps: Sequence[Step], pending: Generation | None = None) -> None:
         """Take these steps of the plan in one locked script, and look at the host again."""
-        self._perform(plan, steps, pending, only_preflight=False)
+        self._run_steps(plan, steps, pending, only_preflight=False)
         self.gather()
 
     def preflight(self, plan: Plan, steps: Sequence[Step]) -> None:
         """Have the host download and check what these steps need, and leave it as it was."""
-        self._perform(plan, steps, None, only_preflight=True)
+        self._run_steps(plan, steps, None, only_preflight=True)
 
     @property
     def _is_routed(self) -> bool:
@@ -150,12 +151,16 @@ class Session:
         """The first lines of a script, where its downloads go through the controller."""
         if not self._is_routed:
             return ""
-        self.route = self.route or Route(self.request.bundle or cache.own(), self.request.mirror)
+        from cudaup.runner.route import Route
+
+        self.route = self.route or Route(self.request.bundle, self.request.mirror)
         self.route.admit(self.host, steps)
         return self.route.variables(self.transport.forward(self.route.port))
 
     def _supplies(self, names: Sequence[str], uploads: ExitStack) -> Iterator[str]:
         """Upload each tool that the host lacks, and yield the commands that put it to use."""
+        from cudaup.artifacts.tools import Tool
+
         for name in names:
             tool = Tool(name, self.host.machine, self.catalog, self.request.bundle)
             if tool.label not in self.host.tools:
@@ -164,7 +169,7 @@ class Session:
                 yield sh("receive_tool", tool.label, path, sha256)
             yield sh("use_tool", tool.label)
 
-    def _perform(
+    def _run_steps(
         self, plan: Plan, steps: Sequence[Step], pending: Generation | None, *, only_preflight: bool
     ) -> None:
         host, transcript = self.host, events.Transcript()
@@ -174,7 +179,7 @@ class Session:
         def on_line(line: str) -> None:
             transcript.add(event := events.parse(line))
             self.changed |= transcript.begun
-            self._tell(event, titles)
+            self._report(event, titles)
 
         with ExitStack() as uploads:
             route = self._route_for(steps)
@@ -191,22 +196,18 @@ class Session:
             )
             self.transport.run(route + text, escalate=self.needs_root, on_line=on_line)
         if not transcript.finished:
-            self._learn(plan, transcript)
+            self._record_offers(plan, transcript)
             self.listener.failed(self.name, transcript.log)
-            title = (
-                titles.get(transcript.step or "") if transcript.step != script.PREFLIGHT else None
-            )
+            title = next((step.name for step in steps if step.id == transcript.step), None)
             error = failures.of_script(transcript, title, changed_earlier, self.catalog)
             # The host's programs saw only an HTTP status.
             problems = self.route.source.problems[-1:] if self.route else []
             raise CudaupError(" ".join([*problems, str(error)]))
 
-    def _learn(self, plan: Plan, transcript: events.Transcript) -> None:
+    def _record_offers(self, plan: Plan, transcript: events.Transcript) -> None:
         """Raise NewOffers if the script has listed a source for the first time."""
-        platform, known = (
-            self.catalog.platform(self.host.machine.os),
-            [e.source for e in self.offers],
-        )
+        platform = self.catalog.platform(self.host.machine.os)
+        known = [each.source for each in self.offers]
         new = tuple(
             offers.read(each.source, transcript.offers[each.source], platform, self.catalog)
             for each in plan.inquiries
@@ -216,14 +217,15 @@ class Session:
             self.offers += new
             raise NewOffers("A source does not have what the plan names. Nothing was changed.")
 
-    def _tell(self, event: events.Event, titles: dict[str, str]) -> None:
+    def _report(self, event: events.Event, titles: dict[str, str]) -> None:
         if event.kind == "step":
             self.say(titles.get(event.text, event.text))
         elif event.kind == "progress" and event.text.isdigit():
             self.listener.progress(self.name, int(event.text) << 10)
         elif event.kind in ("log", "cause", "note"):
             log.debug("%s: | %s", self.name, event.text)
-            self.notes += [event.text] if event.kind == "note" else []
+            if event.kind == "note":
+                self.notes.append(event.text)
 
     def verify(self, target: Target) -> Report:
         self.say("Verifying")
@@ -244,7 +246,7 @@ class Session:
         return self.transport.run(f"{sh('cat', *paths)} 2>/dev/null", escalate=self.needs_root)[1]
 
     def reboot_if_needed(self) -> None:
-        """Only where it is allowed, and never under GPU jobs or of the machine that we run on."""
+        """Reboot where that is allowed, but never under GPU jobs, and never the controller."""
         host, seconds = self.host, self.request.reboot_timeout
         if not (host.reboot_pending and self.request.reboot) or host.busy or _is_controller(host):
             return
@@ -260,6 +262,7 @@ class Session:
                     f"It did not come back within {seconds} s of its reboot. "
                     "Look at its console, then run again."
                 )
+        self.rebooted = True
         self.gather()
 
     def _boot_id(self) -> str | None:
