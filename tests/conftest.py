@@ -2,10 +2,11 @@ import os
 import tempfile
 from functools import partial
 
+import driving
 import pytest
 from lab import Lab, Mirror, obstacle
 from lab.cache import HOME
-from local import Prefix
+from local import InstalledPrefixes, Prefix
 from stage import Stage
 
 # Not the catalog of whoever runs the tests. Some test modules read it on import.
@@ -15,6 +16,8 @@ _STATE_HOME = tempfile.TemporaryDirectory(prefix="state-")
 os.environ["XDG_STATE_HOME"] = _STATE_HOME.name
 # Nor their cache, which the tests keep beside the lab's.
 os.environ["CUDAUP_CACHE"] = str(HOME / f"controller-{os.environ.get('PYTEST_XDIST_WORKER', '')}")
+
+driving.may_fork = True
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m picks tests by their marks.
@@ -57,6 +60,12 @@ def stage(lab, mirror, tmp_path):
 def prefix(tmp_path):
     """A prefix on this machine, with stand-in wheels."""
     return Prefix(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """Gives a prefix like that, with torch in it already: `installed("2.7.1")`."""
+    return InstalledPrefixes(tmp_path_factory.mktemp("installed"))
 
 
 @pytest.fixture

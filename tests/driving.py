@@ -8,9 +8,16 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import forking
+
 from cudaup.catalog import read
 
 ROOT = Path(__file__).parent.parent
+
+# These patch the standard library for gevent, as a fork has done already.
+PATCHED = {"apply", "plan", "status", "verify", "history", "rollback", "clean", "remove"}
+may_fork = False
+"""Set for the tests. A benchmark has to pay for the start, as people do."""
 
 
 def unwrapped(text):
@@ -49,11 +56,17 @@ def start(program, *arguments, env=None, cwd=ROOT, under=()):
     )
 
 
-def _run(program, arguments, **options):
-    with start(program, *arguments, **options) as process:
-        stdout, stderr = process.communicate()
+def _run(program, arguments, env=None, cwd=ROOT, under=()):
+    words, env = [*map(str, arguments)], env or {}
+    is_patched = program == "pyinfra" or PATCHED.intersection(words[:1])
+    if may_fork and is_patched and not under and "PYTHONPATH" not in env:
+        status, stdout, stderr = forking.run(["-m", program, *words], os.environ | env, cwd)
+    else:
+        with start(program, *words, env=env, cwd=cwd, under=under) as process:
+            stdout, stderr = process.communicate()
+        status = process.returncode
     assert "Traceback" not in stderr or "  | Traceback" in stderr, stderr
-    return Ran(process.returncode, stdout, stderr)
+    return Ran(status, stdout, stderr)
 
 
 def cudaup(*arguments, **options):

@@ -2,11 +2,11 @@
 
 import inspect
 import json
-import subprocess
-import sys
+import os
+
+import forking
 
 PREAMBLE = """
-from gevent import monkey; monkey.patch_all()
 import json, os, time
 from cudaup.deploy import connection
 from cudaup.deploy.inventory import load_inventory
@@ -27,14 +27,7 @@ def error_of(function, *arguments, **options):
 
 def in_own_process(code, cwd, env=None):
     """Returns what the code leaves in `result`. It has no terminal."""
-    done = subprocess.run(
-        [sys.executable, "-c", f"{PREAMBLE}\n{inspect.cleandoc(code)}\nprint(json.dumps(result))"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        cwd=cwd,
-        env=env,
-        start_new_session=True,
-    )
-    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
-    return json.loads(done.stdout)
+    program = f"{PREAMBLE}\n{inspect.cleandoc(code)}\nprint(json.dumps(result))"
+    status, stdout, stderr = forking.run(["-c", program], env or os.environ, cwd)
+    assert status == 0 and "Traceback" not in stderr, stderr
+    return json.loads(stdout)

@@ -1,15 +1,20 @@
 """A prefix on this machine, driven through the runner with real sh and uv: no root, no network."""
 
+import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from standin import wheels
+from uv import find_uv_bin
 
 from cudaup import catalog, settings
+from cudaup.artifacts.tools import Tool
 from cudaup.errors import CudaupError
 from cudaup.model.task import Apply, Rollback, Verify
 from cudaup.runner import Job, Rollout, Session, converge, new_run, rollback_of
@@ -24,6 +29,8 @@ if read -r left 2>/dev/null <"$0.fuse"; then
 fi
 exec /bin/mv "$@"
 """
+# Sent in place of uv itself, which would take longer to check and copy than to use.
+UV = f'#!/bin/sh\nexec {find_uv_bin()} "$@"\n'
 
 
 class Shell:
@@ -61,6 +68,9 @@ class Shell:
 
 
 class Prefix:
+    pythons = ()
+    """This machine's own."""
+
     def __init__(self, folder):
         self.home, self.path, self.index = folder, folder / "gpu", folder / "wheels"
         wheels.index(self.index, *(release.partition("+")[0] for release in RELEASES))
@@ -68,10 +78,12 @@ class Prefix:
         self._mv.parent.mkdir()
         self._mv.write_text(MV)
         self._mv.chmod(0o755)
+        self._uv = folder / "bin/uv-to-send"
+        self._uv.write_text(UV)
         path = f"{self._mv.parent}:/usr/bin:/bin"
         self.env = {"HOME": str(folder), "PATH": path, **wheels.use(self.index)}
-        pythons = self.job(None).session.host.machine.pythons
-        if not any(9 <= int(each.version[2:]) <= 13 and each.headers for each in pythons):
+        Prefix.pythons = Prefix.pythons or self.host.machine.pythons
+        if not any(9 <= int(each.version[2:]) <= 13 and each.headers for each in self.pythons):
             pytest.skip("this machine has no Python of its own from 3.9 to 3.13, with headers")
 
     def job(self, task, **given):
@@ -90,7 +102,11 @@ class Prefix:
 
     def attempt(self, task, **given):
         job = self.job(task, **given)
-        converge(job, Rollout())
+        real, small = Tool.file, (self._uv, hashlib.sha256(UV.encode()).hexdigest())
+        with mock.patch.object(
+            Tool, "file", lambda tool, **how: small if tool.name == "uv" else real(tool, **how)
+        ):
+            converge(job, Rollout())
         return job
 
     def do(self, task, **given):
@@ -154,3 +170,30 @@ class Prefix:
             if (path.is_symlink() or path.is_file()) and path.suffix != ".pyc"
             if "/.cudaup/cache/" not in str(path)
         }
+
+
+class InstalledPrefixes:
+    """Installs each release once, and gives later tests a copy.
+
+    A prefix cannot be moved, so every copy is put in the same folder.
+    """
+
+    def __init__(self, folder):
+        self._folder, self._home = folder, folder / "home"
+
+    def __call__(self, *releases):
+        """A prefix to which these releases of torch have been applied, in order."""
+        *earlier, last = releases
+        saved = self._folder / ",".join(releases)
+        prefix = self(*earlier) if earlier and not saved.exists() else self._empty()
+        if saved.exists():
+            subprocess.run(["cp", "-a", saved, prefix.path], check=True)  # With its hard links.
+        else:
+            prefix.apply(last)
+            subprocess.run(["cp", "-a", prefix.path, saved], check=True)
+        return prefix
+
+    def _empty(self):
+        if self._home.exists():
+            shutil.rmtree(self._home)
+        return Prefix(self._home)

@@ -16,9 +16,8 @@ from cudaup.report.result import reclaimable
 from cudaup.runner import Rollout, converge
 
 
-def test_rollbacks_go_further_back_and_can_themselves_be_undone(prefix):
-    for release in ("2.6.0+cu124", "2.7.0", "2.7.1"):
-        prefix.apply(release)
+def test_rollbacks_go_further_back_and_can_themselves_be_undone(installed):
+    prefix = installed("2.6.0+cu124", "2.7.0", "2.7.1")
     shown = " ".join(plan.plan_lines(prefix.job(Rollback()).plan))
     assert "PyTorch 2.7.1 (cu126" in shown and "-> PyTorch 2.7.0" in shown
 
@@ -37,9 +36,8 @@ def test_rollbacks_go_further_back_and_can_themselves_be_undone(prefix):
     assert len(prefix.host.generations) == 8 and " ".join(lines.split()).count("rolled back") == 4
 
 
-def test_a_failed_upgrade_makes_no_generation_and_keeps_the_way_back(prefix):
-    prefix.apply("2.6.0+cu124")
-    prefix.apply("2.7.1")
+def test_a_failed_upgrade_makes_no_generation_and_keeps_the_way_back(installed):
+    prefix = installed("2.6.0+cu124", "2.7.1")
     wheels.torch(prefix.index, "2.7.0", BROKEN)
     assert "stays in use" in str(prefix.attempt(Apply(), torch="2.7.0").error)
     assert prefix.release() == "2.7.1" and len(prefix.host.generations) == 2
@@ -93,9 +91,8 @@ def test_another_build_of_the_same_release_is_kept_unless_one_is_named(prefix):
     assert prefix.steps(torch="2.7", cuda="11.8")[0].startswith("Install PyTorch")
 
 
-def test_clean_frees_what_apply_said_and_keeps_what_is_asked(prefix):
-    for release in ("2.6.0+cu124", "2.7.0"):
-        prefix.apply(release)
+def test_clean_frees_what_apply_said_and_keeps_what_is_asked(installed):
+    prefix = installed("2.6.0+cu124", "2.7.0")
     promised = reclaimable(prefix.apply("2.7.1"))
     assert len(prefix.builds) == 3
     assert not prefix.job(Clean(older_than=1)).plan.steps
@@ -124,15 +121,15 @@ def test_one_prefix_under_two_spellings_is_one_prefix(prefix, first):
     assert not list(prefix.path.iterdir())
 
 
-def test_a_copy_of_a_prefix_is_not_taken_for_the_original(prefix):
-    prefix.apply("2.7.1")
+def test_a_copy_of_a_prefix_is_not_taken_for_the_original(installed):
+    prefix = installed("2.7.1")
     shutil.copytree(prefix.path, prefix.home / "copy", symlinks=True)
     error = prefix.attempt(Remove(), cuda_prefix=str(prefix.home / "copy")).error
     assert "moved or copied" in str(error) and prefix.release() == "2.7.1"
 
 
-def test_a_change_to_cudaups_own_hook_rebuilds_nothing(prefix, monkeypatch):
-    prefix.apply("2.7.1")
+def test_a_change_to_cudaups_own_hook_rebuilds_nothing(installed, monkeypatch):
+    prefix = installed("2.7.1")
     builds, text = prefix.builds, hook.source("py/hook.py") + "# One more comment.\n"
     monkeypatch.setattr(hook, "source", lambda _: text)
     assert prefix.apply("2.7.1").plan.download_mb == 0
@@ -140,8 +137,8 @@ def test_a_change_to_cudaups_own_hook_rebuilds_nothing(prefix, monkeypatch):
     assert len(prefix.host.generations) == 1
 
 
-def test_a_run_that_comes_between_a_build_and_its_activation_is_not_overwritten(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_a_run_that_comes_between_a_build_and_its_activation_is_not_overwritten(installed):
+    prefix = installed("2.6.0+cu124")
     job = prefix.job(Apply(), torch="2.7.1")
     verify = job.session.verify
 
@@ -157,16 +154,16 @@ def test_a_run_that_comes_between_a_build_and_its_activation_is_not_overwritten(
     assert (prefix.release(), prefix.release("other")) == ("2.7.1", "2.7.0")
 
 
-def test_only_the_machine_that_named_a_gpu_goes_without_one(prefix):
-    prefix.apply("2.7.1")
+def test_only_the_machine_that_named_a_gpu_goes_without_one(installed):
+    prefix = installed("2.7.1")
     host = prefix.host
     if not host.machine.gpus:
         assert host.assumed_gpu.name == "Tesla T4"
     assert replace(host, hostname="a-clone").assumed_gpu is None
 
 
-def test_a_rollback_to_a_build_that_no_longer_imports_leaves_the_working_one(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_a_rollback_to_a_build_that_no_longer_imports_leaves_the_working_one(installed):
+    prefix = installed("2.6.0+cu124")
     code = (prefix.site() / "torch/__init__.py").resolve()
     prefix.apply("2.7.1")
     code.write_text("import what_is_not_there\n")
@@ -182,8 +179,8 @@ def test_a_run_is_not_undone_from_under_a_later_one(prefix):
     assert (prefix.release(), prefix.release("other")) == ("2.6.0", "2.7.0")
 
 
-def test_clean_spares_a_build_that_is_linked_but_not_yet_recorded(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_clean_spares_a_build_that_is_linked_but_not_yet_recorded(installed):
+    prefix = installed("2.6.0+cu124")
     previous, link = (prefix.path / "envs/torch").resolve(), prefix.path / "envs/torch"
     prefix.apply("2.7.1")
     link.unlink()
@@ -192,9 +189,8 @@ def test_clean_spares_a_build_that_is_linked_but_not_yet_recorded(prefix):
     assert prefix.release() == "2.6.0"
 
 
-def test_clean_keeps_a_way_back_and_not_a_repair(prefix):
-    prefix.apply("2.6.0+cu124")
-    prefix.apply("2.7.1")
+def test_clean_keeps_a_way_back_and_not_a_repair(installed):
+    prefix = installed("2.6.0+cu124", "2.7.1")
     (prefix.site() / "torch/__init__.py").unlink()
     prefix.do(Apply())
     prefix.do(Clean(keep=1))
@@ -219,8 +215,8 @@ def test_a_framework_that_is_added_to_an_environment_joins_those_in_it(prefix):
     }
 
 
-def test_a_lock_of_nothing_is_not_taken_for_a_lock_of_what_is_installed(prefix):
-    prefix.apply("2.7.1")
+def test_a_lock_of_nothing_is_not_taken_for_a_lock_of_what_is_installed(installed):
+    prefix = installed("2.7.1")
     session = prefix.job(None).session
     with pytest.raises(Conflict, match=r"This host has PyTorch 2\.7\.1"):
         locking.entry(session.request, session.host, session.catalog)

@@ -72,8 +72,8 @@ def test_damage_is_named_and_repaired(prefix, damage):
         ).exists()
 
 
-def test_a_rollback_passes_over_a_repair_and_rebuilds_what_has_been_damaged_since(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_a_rollback_passes_over_a_repair_and_rebuilds_what_has_been_damaged_since(installed):
+    prefix = installed("2.6.0+cu124")
     old = prefix.site().resolve()
     prefix.apply("2.7.1")
     lose_a_file(prefix)

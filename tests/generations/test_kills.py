@@ -61,8 +61,8 @@ def test_a_killed_command_is_finished_by_the_next(prefix, name, stride):
     assert renames > 1
 
 
-def test_a_deletion_killed_at_any_file_is_finished_and_spares_the_users(prefix, monkeypatch):
-    prefix.apply("2.7.1")
+def test_a_deletion_killed_at_any_file_is_finished_and_spares_the_users(installed, monkeypatch):
+    prefix = installed("2.7.1")
     build = (prefix.path / "envs/torch").resolve()
     (build / "model.ckpt").write_text("precious")
     start, unlink = shutil.copytree(build, prefix.home / "start", symlinks=True), os.unlink

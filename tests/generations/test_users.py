@@ -34,8 +34,8 @@ def running_job(prefix):
         job.kill()
 
 
-def test_files_in_an_environment_outlive_every_command_and_are_named(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_files_in_an_environment_outlive_every_command_and_are_named(installed):
+    prefix = installed("2.6.0+cu124")
     build = (prefix.path / "envs/torch").resolve()
     mine = [build / "model.ckpt", build / "bin/train", build / "runs/1/a b\n.csv"]
     mine += [prefix.site().resolve() / "torch/patch.py", prefix.path / ".cudaup/notes.txt"]
@@ -65,8 +65,8 @@ def test_an_edited_file_of_a_package_is_the_users(prefix):
     assert list(prefix.snapshot()) == [str(edited)]
 
 
-def test_a_refused_run_deletes_nothing_even_with_the_record_gone(prefix):
-    prefix.apply("2.7.1")
+def test_a_refused_run_deletes_nothing_even_with_the_record_gone(installed):
+    prefix = installed("2.7.1")
     (prefix.path / ".cudaup/record").unlink()
     before = prefix.snapshot()
     assert "Nothing was changed" in str(prefix.attempt(Apply(), torch="2.5").error)
@@ -84,8 +84,8 @@ def test_a_projects_own_state_folder_survives_a_refused_first_run(prefix):
 
 
 @pytest.mark.parametrize("kind", ["folder", "file"])
-def test_what_has_taken_a_links_place_is_in_the_way(prefix, kind):
-    prefix.apply("2.6.0+cu124")
+def test_what_has_taken_a_links_place_is_in_the_way(installed, kind):
+    prefix = installed("2.6.0+cu124")
     (link := prefix.path / "envs/torch").unlink()
     if kind == "folder":
         link.mkdir()
@@ -130,9 +130,9 @@ def test_a_running_job_keeps_its_release_and_its_build(prefix):
     assert len(prefix.builds) == 1
 
 
-def test_a_job_that_no_process_list_shows_is_seen_by_its_lock(prefix):
+def test_a_job_that_no_process_list_shows_is_seen_by_its_lock(installed):
     """As it would be from another node, or as another user."""
-    prefix.apply("2.7.1")
+    prefix = installed("2.7.1")
     build = str((prefix.path / "envs/torch").resolve())
     with running_job(prefix):
         assert store.users(build, {})
@@ -141,8 +141,8 @@ def test_a_job_that_no_process_list_shows_is_seen_by_its_lock(prefix):
     assert not store.users(build, {}) and prefix.release() == "2.7.1"
 
 
-def test_a_venv_made_from_an_environment_outlives_it(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_a_venv_made_from_an_environment_outlives_it(installed):
+    prefix = installed("2.6.0+cu124")
     prefix.python(f"import venv; venv.create({str(prefix.home / 'mine')!r}, symlinks=True)")
     prefix.apply("2.7.1")
     prefix.do(Clean())
@@ -150,8 +150,8 @@ def test_a_venv_made_from_an_environment_outlives_it(prefix):
     subprocess.run([prefix.home / "mine/bin/python", "-V"], check=True)
 
 
-def test_a_build_that_a_venv_links_to_stays(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_a_build_that_a_venv_links_to_stays(installed):
+    prefix = installed("2.6.0+cu124")
     (prefix.home / "code/.venv/bin").mkdir(parents=True)
     (prefix.home / "code/.venv/pyvenv.cfg").touch()
     python = prefix.home / "code/.venv/bin/python"
@@ -165,8 +165,8 @@ def test_a_build_that_a_venv_links_to_stays(prefix):
     assert not prefix.snapshot()
 
 
-def test_a_build_that_was_active_is_not_built_over_once_the_history_has_forgotten_it(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_a_build_that_was_active_is_not_built_over_once_the_history_has_forgotten_it(installed):
+    prefix = installed("2.6.0+cu124")
     notes, code = prefix.path / "envs/torch/notes.txt", prefix.site() / "torch/__init__.py"
     notes.write_text("precious")
     notes, code = notes.resolve(), code.resolve()
@@ -179,8 +179,8 @@ def test_a_build_that_was_active_is_not_built_over_once_the_history_has_forgotte
     assert prefix.release() == "2.6.0" and notes.read_text() == "precious"
 
 
-def test_an_edit_that_keeps_the_size_is_an_edit(prefix):
-    prefix.apply("2.6.0+cu124")
+def test_an_edit_that_keeps_the_size_is_an_edit(installed):
+    prefix = installed("2.6.0+cu124")
     limits = (prefix.path / "envs/torch/constraints.txt").resolve()
     limits.write_text(limits.read_text().replace("2.6.0", "2.6.1"))
     prefix.apply("2.7.1")

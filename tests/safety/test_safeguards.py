@@ -60,8 +60,8 @@ def test_a_signing_key_must_have_its_fingerprint(prefix, mirror):
     assert "wrong fingerprint" in take(prefix, step)
 
 
-def test_a_file_that_someone_has_edited_stays(prefix):
-    prefix.apply("2.7.1")
+def test_a_file_that_someone_has_edited_stays(installed):
+    prefix = installed("2.7.1")
     with (prefix.path / "env.sh").open("a") as file:
         file.write("export MINE=1\n")
     assert "env.sh, which has changed" in " ".join(prefix.do(Remove()).session.notes)

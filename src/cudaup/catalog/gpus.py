@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from functools import cache
 
 from packaging.version import Version
 
@@ -99,5 +100,6 @@ class Gpus:
         )
 
 
+@cache
 def _key(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", _NOISE.sub(" ", name.lower().replace("_", " ")))

@@ -1,5 +1,7 @@
 """The `cudaup` command."""
 
+import atexit
+import gc
 import json
 from importlib import import_module
 from typing import Any
@@ -75,3 +77,6 @@ def main() -> None:
       cudaup apply --torch latest --prefix ~/gpu
       cudaup diagnose train.log
     """
+    # A fifth of a short run would go on looking for garbage among the imported modules.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
