@@ -32,7 +32,7 @@ class Setting:
     locked: bool = True
     """False if it says where or how to install, and not what: a lock leaves it open."""
     not_for: tuple[str, ...] = ()
-    """The commands on which it has no bearing, and which so have no flag for it."""
+    """The commands that have no flag for it."""
 
     @property
     def field(self) -> str:
@@ -42,6 +42,9 @@ class Setting:
     def flag(self) -> str:
         return "--" + self.field.replace("_", "-")
 
+
+_NO_LIVE_HOST = ("resolve", "lock", "cloud-init")
+"""The commands that change no running host."""
 
 _TABLE = (
     Setting(
@@ -134,7 +137,7 @@ _TABLE = (
         types.Boolean(),
         "Take the newest release of the driver's branch.",
         loosest="false",
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_adopt",
@@ -171,42 +174,42 @@ _TABLE = (
         types.Boolean(),
         "Reboot if the driver needs it.",
         locked=False,
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_reboot_timeout",
         types.Seconds(),
         "How long a reboot may take. Default: 1200.",
         locked=False,
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_drain",
         types.DrainCommand(),
         "slurm, or a command to drain {host}.",
         locked=False,
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_resume",
         types.DrainCommand(),
         "The command to put {host} back in service.",
         locked=False,
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_wave",
         types.WaveSize(),
         "Hosts to change at once. Default: 25%.",
         locked=False,
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_wait",
         types.Seconds(least=0),
         "For jobs to end. Default: 1h with --drain.",
         locked=False,
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_mirror",
@@ -220,14 +223,14 @@ _TABLE = (
         types.Boolean(),
         "Hosts download through this machine.",
         locked=False,
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_bundle",
         types.BundleFolder(),
         "Install from this bundle alone.",
         locked=False,
-        not_for=("resolve", "lock", "cloud-init"),
+        not_for=_NO_LIVE_HOST,
     ),
     Setting(
         "cuda_lock",

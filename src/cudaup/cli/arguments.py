@@ -60,10 +60,10 @@ def _respell(word: str, names: dict[str, Setting]) -> tuple[Setting | None, str]
     if not found or not (found["dashes"] or found["assignment"]):
         return None, word
     setting = names.get(found["name"].lower().replace("-", "_"))
+    if setting and found["assignment"]:
+        return setting, _with_value(setting, found["value"])
     if setting:
-        return setting, _with_value(setting, found["value"]) if found[
-            "assignment"
-        ] else setting.flag
+        return setting, setting.flag
     if not found["dashes"] and (meant := settings.meant_by(found["name"])) in names:
         raise BadInput(f"Unknown setting {found['name']!r}. Did you mean {meant}?")
     return None, word

@@ -38,9 +38,8 @@ def cloud_init(url: str, reboot: bool, boothook: bool, **flags: Any) -> None:
     origin, known = source.parse(url), catalog.load()
     machine = options.described(flags, known)
     data = options.given(flags, local=False)
-    lock_url = (
-        source.parse_lock(data.pop("cuda_lock")) if "://" in data.get("cuda_lock", "") else None
-    )
+    is_url = "://" in data.get("cuda_lock", "")
+    lock_url = source.parse_lock(data.pop("cuda_lock")) if is_url else None
     if lock_url and machine:
         raise BadInput(
             "Only the VM downloads the lock file, so --os has nothing to plan with. "
@@ -58,7 +57,7 @@ def cloud_init(url: str, reboot: bool, boothook: bool, **flags: Any) -> None:
         except Conflict as conflict:
             click.echo("\n".join(text.refusal(conflict)), err=True)
             raise SystemExit(conflict.exit_status) from None
-        lines = text.plan_lines(plan, False)
+        lines = text.plan_lines(plan)
 
     data.pop("cuda_lock", None)
     names = {option.name: option.opts[0] for option in cloud_init.params}

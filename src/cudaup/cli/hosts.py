@@ -94,7 +94,7 @@ class Fleet:
 
 
 def change(task: Task, flags: Mapping[str, Any], then: Callable[[], list[str]] = list) -> NoReturn:
-    """Show the plan, ask, carry it out, and exit. `then` does what is left, and says so."""
+    """Show the plan, ask, carry it out, and exit. `then` runs last, and gives more lines."""
     fleet = Fleet(task, flags)
     from cudaup.deploy import direct
     from cudaup.report import plan, result
@@ -114,7 +114,8 @@ def change(task: Task, flags: Mapping[str, Any], then: Callable[[], list[str]] =
         click.confirm("Go ahead?", abort=True, err=True)
     fleet.converge(asked=asks)
     # A plan that was not the approved one is shown, as the reason why its host stopped.
-    news = {
+    unapproved = {
         job.name: job.plan for job in jobs if job.error and job.plan and job.plan != job.approved
     }
-    fleet.finish([*plan.fleet(news), "", *result.summary(jobs), *then()], result.as_json(jobs))
+    lines = [*plan.fleet(unapproved), "", *result.summary(jobs), *then()]
+    fleet.finish(lines, result.as_json(jobs))

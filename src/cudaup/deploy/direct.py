@@ -55,7 +55,7 @@ def log_in_as_root(job: Job) -> None:
 
 
 def run(jobs: Sequence[Job], *, asked: bool) -> None:
-    """If someone was `asked`, time has passed, so each host is planned again."""
+    """Converge every host. If someone was `asked`, time has passed, so each is planned again."""
     rollout = Rollout(len(jobs))
 
     def one(job: Job) -> None:
@@ -70,6 +70,7 @@ def run(jobs: Sequence[Job], *, asked: bool) -> None:
 
 
 def each(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:
+    """Call `function` for all the jobs, in parallel."""
     pool = Pool(PARALLEL)
     try:
         pool.map(function, jobs)

@@ -19,16 +19,17 @@ from cudaup.runner.turn import take_turn
 from cudaup.verification import Check, Report
 
 _COMMANDS: dict[type, Command] = {Apply: "apply", Rollback: "rollback", Remove: "remove"}
+_REBOOT_NEEDED = "Reboot needed: the driver is installed, and cannot be loaded until then."
 
 
 def converge(job: Job, rollout: Rollout) -> None:
-    """Carry out a prepared job. Whatever goes wrong becomes its error."""
+    """Run a prepared job. Whatever goes wrong becomes its error."""
     try:
         if job.disruptive:
-            take_turn(job, rollout, _carry_out)
+            take_turn(job, rollout, _execute)
         else:
-            _carry_out(job)
-            _resume_if_sound(job)
+            _execute(job)
+            _resume_if_verified(job)
     except NewOffers:
         job.plan_again()
         converge(job, rollout)
@@ -39,14 +40,14 @@ def converge(job: Job, rollout: Rollout) -> None:
     job.session.listener.ended(job.name)
 
 
-def _resume_if_sound(job: Job) -> None:
+def _resume_if_verified(job: Job) -> None:
     """Put back in service a host that an earlier run left drained, now that it has verified."""
     if job.plan and job.report and job.session.host.layout.system_wide:
-        job.scheduler.recall()
+        job.scheduler.detect_drain()
         job.scheduler.resume()
 
 
-def _carry_out(job: Job) -> None:
+def _execute(job: Job) -> None:
     if job.error:
         raise job.error
     session, plan = job.session, job.plan
@@ -66,29 +67,27 @@ def _carry_out(job: Job) -> None:
 
 
 def _verify_and_conclude(job: Job, plan: Plan) -> None:
+    """Verify what the plan has installed. Activate what passes, and revert a driver that fails."""
     session, after = job.session, plan.after or plan.before
     _reboot_if_needed(job, plan)
-    host = session.host
-    if isinstance(job.task, Rollback) and not (after.parts or host.driver):
+    host, is_rollback = session.host, isinstance(job.task, Rollback)
+    if is_rollback and not (after.parts or host.driver):
         _conclude(job, plan, after)
         return
-    on_trial = isinstance(job.task, Apply) and host.driver_unverified
-    only = None if on_trial or plan.changes_driver else plan.to_verify
+    only = None if job.may_revert_driver or plan.changes_driver else plan.to_verify
     target = target_for(host, session.request, after, only)
-    if isinstance(job.task, Rollback) and not plan.changes_driver:
+    if is_rollback and not plan.changes_driver:
         target = replace(target, gpu_optional=True)  # It is not to blame for a missing GPU.
     job.report = report = session.verify(target)
     final, consequence = after, ""
-    if on_trial and conclusion.condemns_driver(plan, report):
+    if job.may_revert_driver and conclusion.condemns_driver(plan, report):
         session.execute(replace(plan, stack=None, steps=()), [driver.REVERT])
         _reboot_if_needed(job, plan)
         final = replace(plan.before, components=after.components)
         consequence = " The previous driver is back."
         consequence += " It needs a reboot." if session.host.reboot_pending else ""
     else:
-        accept = (
-            conclusion.accepted if isinstance(job.task, Apply) else conclusion.accepted_rollback
-        )
+        accept = conclusion.accepted_rollback if is_rollback else conclusion.accepted
         final = accept(plan, report)
         if final != after:
             kept = plan.before.environments or plan.before.toolkits
@@ -96,16 +95,13 @@ def _verify_and_conclude(job: Job, plan: Plan) -> None:
     _conclude(job, plan, final, conclusion.broken(plan, report) if final != after else [])
     if plan.changes_driver:
         advisories = facts.advisories(session.gather(updates=True), session.catalog)
-        said = (*plan.advisories, *(plan.stack.warnings if plan.stack else ()))
-        session.notes += [each for each in advisories if each not in said]
+        shown = (*plan.advisories, *(plan.stack.warnings if plan.stack else ()))
+        session.notes += [each for each in advisories if each not in shown]
     if report.failures:
         raise CudaupError(failures.of_report(report, session.host, session.catalog) + consequence)
     if session.host.reboot_pending:
         how = "." if session.request.reboot else ", or set cuda_reboot=true."
-        raise RebootNeeded(
-            "Reboot needed: the driver is installed, and cannot be loaded until then. "
-            f"Reboot and run again{how}"
-        )
+        raise RebootNeeded(f"{_REBOOT_NEEDED} Reboot and run again{how}")
 
 
 def _reboot_if_needed(job: Job, plan: Plan) -> None:
@@ -156,9 +152,7 @@ def _verify_only(job: Job, task: Verify) -> None:
     if job.report.failures:
         raise CudaupError(failures.of_report(job.report, host, session.catalog))
     if host.reboot_pending:
-        raise RebootNeeded(
-            "Reboot needed: the driver is installed, and cannot be loaded until then."
-        )
+        raise RebootNeeded(_REBOOT_NEEDED)
 
 
 def _lock_check(job: Job) -> Check:
@@ -166,6 +160,6 @@ def _lock_check(job: Job) -> Check:
     request, host, catalog = job.session.request, job.session.host, job.session.catalog
     names = [] if request.env else [each.name for each in host.installed.environments]
     plans = [planner.install(replace(request, env=e), host, catalog) for e in (request.env, *names)]
-    if any(not rest.drift and all(step.housekeeping for step in rest.steps) for rest in plans):
+    if any(not plan.drift and all(step.housekeeping for step in plan.steps) for plan in plans):
         return Check("lock", "passed", "the host has what the lock file names")
     return Check("lock", "failed", "; ".join(plans[0].drift) or "its stack is not installed")

@@ -42,7 +42,7 @@ class Job:
     report: Report | None = None
     error: CudaupError | None = None
     ended: bool = False
-    _chosen: Task | None = None
+    _settled_task: Task | None = None
 
     @property
     def name(self) -> str:
@@ -64,6 +64,11 @@ class Job:
     def changes_host(self) -> bool:
         return self.disruptive or bool(self.plan and self.plan.steps)
 
+    @property
+    def may_revert_driver(self) -> bool:
+        """Whether the host has a new driver, which this job takes back out if it fails a check."""
+        return isinstance(self.task, Apply) and self.session.host.driver_unverified
+
     def gather(self) -> None:
         self.plan = self.report = self.error = None
         try:
@@ -78,15 +83,13 @@ class Job:
 
     def make_plan(self, task: Task | None = None) -> None:
         """Plan from the facts last gathered. `task` is a rollback, as the fleet has settled it."""
-        self._chosen = task or self._chosen or self.task
+        self._settled_task = task or self._settled_task or self.task
         try:
             self.plan = None if self.error else self._planned()
         except CudaupError as error:
             self.error = error
         if self.plan and self.session.request.drain:
-            # A driver that is still on trial is put back if it fails.
-            on_trial = isinstance(self.task, Apply) and self.session.host.driver_unverified
-            self.plan = replace(self.plan, drains=self.disruptive or on_trial)
+            self.plan = replace(self.plan, drains=self.disruptive or self.may_revert_driver)
 
     def prepare(self) -> None:
         """Gather the facts and plan. Changes nothing."""
@@ -112,29 +115,29 @@ class Job:
                 self.prepare()
 
     def require_approval(self) -> None:
-        """The host may have changed since its plan was shown. Only a milder one goes ahead."""
+        """Refuse a plan that has gained a change of driver or a reboot since it was approved."""
         plan, approved = self.plan, self.approved
         if plan and approved and plan.changes_driver and not approved.changes_driver:
-            news = "a change of driver"
+            addition = "a change of driver"
         elif approved and self.reboots and not (approved.reboot or approved.changes_driver):
-            news = "a reboot"
+            addition = "a reboot"
         else:
             return
         raise CudaupError(
-            f"This host now needs {news}, which the plan that you approved did not have. "
+            f"This host now needs {addition}, which the plan that you approved did not have. "
             "Nothing was changed. Run again to approve the new plan."
         )
 
     def _planned(self) -> Plan | None:
         session = self.session
         request, host, catalog = session.request, session.host, session.catalog
-        in_turn = host.once_idle if request.awaits_jobs else host
-        match task := self._chosen:
+        host_in_turn = host.once_idle if request.awaits_jobs else host
+        match task := self._settled_task:
             case Apply():
-                return planner.install(request, in_turn, catalog)
+                return planner.install(request, host_in_turn, catalog)
             case Rollback(run):
                 run = planner.choose_run([host], None) if run is None else run
-                return planner.rollback(run, request, in_turn, catalog)
+                return planner.rollback(run, request, host_in_turn, catalog)
             case Remove():
                 return planner.remove(task, host, catalog)
             case Clean():
@@ -146,7 +149,7 @@ class Job:
 
 
 def rollback_of(jobs: Sequence[Job], wanted: str | None, absent: Sequence[str] = ()) -> Rollback:
-    """The one run that all these hosts are to undo. Their facts must have been gathered."""
+    """Choose the run that all these hosts are to undo. Their facts must have been gathered."""
     unknown = sorted([*absent, *(job.name for job in jobs if job.error)])
     run = planner.choose_run((job.session.host for job in jobs if not job.error), wanted)
     if unknown and not wanted:

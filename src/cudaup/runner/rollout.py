@@ -13,21 +13,21 @@ class Rollout:
     def __init__(self, hosts: int = 1) -> None:
         """`hosts` is how many the run has, of which a wave may be a percentage."""
         self._hosts = self._wave = hosts
-        self._proven = False
+        self._first_passed = False
         self._queue: list[str] = []
         self._changing: set[str] = set()
         self._failed: list[str] = []
-        self._moved = Event()
+        self._changed = Event()
 
     @contextmanager
     def turn(self, host: str, wave: Wave) -> Iterator[bool]:
-        """Wait for this host's turn, and give whether it had to wait. Raises after a failure."""
+        """Wait for this host's turn, and yield whether it had to. Raises if another has failed."""
         self._wave = min(self._wave, wave.of(self._hosts))  # Hosts may disagree.
         self._queue.append(host)
         waits = not self._is_next(host)
         try:
             while not self._is_next(host):
-                self._moved.wait()
+                self._changed.wait()
         finally:
             self._queue.remove(host)
             self._wake()
@@ -46,11 +46,12 @@ class Rollout:
 
     def succeeded(self, host: str) -> None:
         self._failed = [name for name in self._failed if name != host]
-        self._proven = True
+        self._first_passed = True
 
     def _is_next(self, host: str) -> bool:
-        return self._queue[0] == host and len(self._changing) < (self._wave if self._proven else 1)
+        at_once = self._wave if self._first_passed else 1
+        return self._queue[0] == host and len(self._changing) < at_once
 
     def _wake(self) -> None:
-        moved, self._moved = self._moved, Event()
-        moved.set()
+        changed, self._changed = self._changed, Event()
+        changed.set()

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Scheduler:
-    """What gives a host its jobs. This one stands for none, so a job may start at any time."""
+    """What gives a host its jobs. This base class is for a host that has no scheduler."""
 
     drained = False
     """Whether cudaup has the host out of service."""
@@ -41,7 +41,7 @@ class Scheduler:
     def resume(self) -> None:
         """Put the host back in service, if it is cudaup that took it out."""
 
-    def recall(self) -> None:
+    def detect_drain(self) -> None:
         """Find out whether an earlier run left the host drained, where that can be known."""
 
     def leave_drained(self, reason: str) -> None:
@@ -69,7 +69,7 @@ class Commands(Scheduler):
             self.drained = False
 
     def leave_drained(self, reason: str) -> None:
-        self.session.notes.append("It stays drained. Run cuda_resume's command when it is sound.")
+        self.session.notes.append("It stays drained. Run cuda_resume's command once it works.")
 
     def _run(self, setting: str, template: str | None) -> None:
         name = self.session.name
@@ -123,7 +123,7 @@ class Slurm(Scheduler):
             self._run("scontrol", "update", f"NodeName={self._node}", "State=RESUME")
             self.drained = False
 
-    def recall(self) -> None:
+    def detect_drain(self) -> None:
         with suppress(CudaupError):  # A host that needs no drain need not be a node.
             self._reason()
 
