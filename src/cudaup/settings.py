@@ -206,7 +206,7 @@ _TABLE = (
     ),
     Setting(
         "cuda_wait",
-        types.Seconds(least=0),
+        types.Seconds(minimum=0),
         "For jobs to end. Default: 1h with --drain.",
         locked=False,
         not_for=_NO_LIVE_HOST,

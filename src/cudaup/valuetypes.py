@@ -83,12 +83,12 @@ class Seconds(ValueType):
 
     metavar = "SECONDS"
 
-    def __init__(self, least: int = 1) -> None:
-        self.least = least
+    def __init__(self, minimum: int = 1) -> None:
+        self.minimum = minimum
 
     def parse(self, key: str, text: str, catalog: Catalog) -> int:
         found = re.fullmatch(r"([0-9]{1,6}) ?([smhd]?)", text.lower())
-        if not found or int(found[1]) < self.least:
+        if not found or int(found[1]) < self.minimum:
             raise BadInput(f"{key}={text!r} is not a number of seconds, or a time such as 90m.")
         return int(found[1]) * _SECONDS.get(found[2], 1)
 

@@ -108,7 +108,7 @@ class Pretended(Session):
         request = settings.parse({"cuda_driver": NEW, **given}, CATALOG)
         super().__init__(self, request, CATALOG, new_run())
         self._name, self.works, self.loads = name, works, loads
-        self.host, self.drivers, self.rebooted = facts.parse(answer, CATALOG), [OLD], False
+        self.host, self.drivers = facts.parse(answer, CATALOG), [OLD]
         self.transport = type("Transport", (), {"name": name, "run": self._reboot})()
 
     def gather(self, **_):
@@ -136,7 +136,6 @@ class Pretended(Session):
         )
 
     def _reboot(self, *_, **__):
-        self.rebooted = True
         self.host = replace(self.host, loaded=self.drivers[-1])
 
     def _boot_id(self):
@@ -190,7 +189,7 @@ def test_a_host_is_rebooted_only_if_allowed_idle_and_not_the_controller():
         session._install(NEW)
         session.host = change(session.host)
         session.reboot_if_needed()
-        return session.rebooted
+        return session.host.loaded == NEW
 
     def with_jobs(host):
         busy = replace(host.machine.driver, busy=True)

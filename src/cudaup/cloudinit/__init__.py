@@ -77,7 +77,7 @@ def user_data(
         _File(HOOK, remote("sh/per-boot.sh"), mode="0755"),
     ]
     if isinstance(lock, Lock):  # The script stays readable, unless a lock needs the room.
-        files += [script.packed(), _File(f"{FOLDER}/cudaup.lock", _public(lock)).packed()]
+        files += [script.packed(), _File(f"{FOLDER}/cudaup.lock", _lock_text(lock)).packed()]
     else:
         files.append(script)
     text = _boothook(files) if boothook else _cloud_config(files)
@@ -93,7 +93,7 @@ def user_data(
 
 
 def _cloud_config(files: Sequence[_File]) -> str:
-    """A later part of the user's own replaces each key that it has, so two keys write the files."""
+    """Write the files under two keys, since a later part of the user-data may replace one."""
     lines = ["#cloud-config", NOTE, "merge_how: list(append)+dict(no_replace,recurse_list)+str()"]
     lines.append("write_files:")
     for number, file in enumerate(files):
@@ -106,12 +106,12 @@ def _cloud_config(files: Sequence[_File]) -> str:
 
 
 def _boothook(files: Sequence[_File]) -> str:
-    """A script, which no other part is merged with."""
+    """Write the files from a script, which no other part of the user-data can replace."""
     words = (word for f in files for word in (f.path, f.mode, f.encoding, f.content))
     return f"#cloud-boothook\n#!/bin/sh\n{NOTE}\nset -- {shlex.join(words)}\n{WRITE_ONCE}"
 
 
-def _public(lock: Lock) -> str:
+def _lock_text(lock: Lock) -> str:
     text = lockfile.text(lock)
     if re.search(r"://[^/\s]{1,1000}@", text):
         raise BadInput(

@@ -28,8 +28,8 @@ class Origin:
 
 
 def parse_lock(text: str) -> Origin:
-    """The hash is never optional: without it the file would lock nothing."""
-    url = _URL.fullmatch(_public("--lock", text))
+    """Parse the URL of --lock. It needs a hash, without which the file would lock nothing."""
+    url = _URL.fullmatch(_without_login("--lock", text))
     scheme = url["scheme"].lower() if url else ""
     if (
         not url
@@ -43,7 +43,8 @@ def parse_lock(text: str) -> Origin:
 
 
 def parse(text: str) -> Origin:
-    text = _public("--from", text)
+    """Parse the URL of --from."""
+    text = _without_login("--from", text)
     if "://" not in text and re.search(r"\.whl(#|$)", text):
         raise BadInput(
             "A wheel does not fit in user-data. Put it where the VM can download it and give that "
@@ -74,7 +75,7 @@ def parse(text: str) -> Origin:
     return Origin(address, fragment and fragment[-64:].lower())
 
 
-def _public(flag: str, text: str) -> str:
+def _without_login(flag: str, text: str) -> str:
     text = text.strip().strip("'\"")
     if len(text) > MAX_LENGTH:
         raise BadInput(f"{flag} is longer than {MAX_LENGTH} characters.")

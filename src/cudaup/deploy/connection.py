@@ -11,9 +11,9 @@ import re
 import secrets
 import socket
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from getpass import GetPassWarning, getpass
 from itertools import chain
@@ -21,30 +21,27 @@ from pathlib import Path
 from typing import Any
 
 import gevent
-from gevent.subprocess import PIPE, Popen
 from paramiko import SSHClient, SSHException, Transport
 from pyinfra.api import Host
 from pyinfra.api.exceptions import PyinfraError
 
-from cudaup.deploy import tunnel
+from cudaup.deploy import pipes, tunnel
 from cudaup.deploy.login import Login
+from cudaup.deploy.pipes import STARTED, OnLine, Output
 from cudaup.errors import CudaupError, Disconnected
 
-# This machine's way to the network, which sudo would drop.
+# This machine's proxies, CAs and package mirrors, which sudo would drop.
 NETWORK = (
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
     *("SSL_CERT_FILE", "CONDA_CHANNEL_ALIAS", "UV_DEFAULT_INDEX", "UV_INDEX_URL"),
 )
-STARTED = "cudaup-script-started"
 PADDING = "\n" * 16  # For a .bashrc that reads a line.
 PASSWORD_TRIES = 3
 CHUNK = 1 << 18
 TYPED_PASSWORD = "prompted_sudo_password"  # pyinfra's key, so that only one of us asks.
 
-# Else each try at a host that is still booting prints a traceback.
+# Without this, each try at a host that is still booting prints a traceback.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
-
-OnLine = Callable[[str], None]
 
 
 class Connection:
@@ -103,7 +100,7 @@ class Connection:
         typed = self._host.connector_data.get(TYPED_PASSWORD, "")
         password = self._login.sudo_password or typed
         for tries_left in range(PASSWORD_TRIES, -1, -1):
-            output = _Output(on_line)
+            output = Output(on_line)
             ok = self._execute(self._wrap(script, escalate, password), output, timeout)
             if output.stdout.started:
                 return ok, "\n".join(output.stderr.lines + output.stdout.lines)
@@ -127,7 +124,7 @@ class Connection:
 
     @contextmanager
     def uploaded(self, file: Path) -> Iterator[str]:
-        """Where the host can read this file. It is sent piece by piece, and deleted afterwards."""
+        """Upload a file, yield its path on the host, and delete it afterwards."""
         if self.name == "@local":
             yield str(file)
             return
@@ -137,22 +134,22 @@ class Connection:
             yield path
         finally:
             with suppress(CudaupError):
-                self._execute(f"rm -f {path}\n", _Output(None), timeout=60)
+                self._execute(f"rm -f {path}\n", Output(), timeout=60)
 
     def _upload(self, file: Path, path: str) -> None:
-        """The script that takes it checks that it came whole."""
+        """Send a file. The script that uses it checks its hash."""
         with _as_disconnection(), file.open("rb") as content:
             if transport := self._transport():
                 # As text, so that the padding is no part of it.
                 chunks = iter(partial(content.read, CHUNK), b"")
                 pieces = chain([PADDING.encode()], map(base64.b64encode, chunks))
                 command = f"sh -c 'set -C; umask 022; base64 -d >{path}'"
-                _over_ssh(transport, command, pieces, _Output(None))
+                pipes.over_ssh(transport, command, pieces, Output())
             else:
                 self._host.put_file(str(file), path)
 
     def forward(self, port: int) -> int:
-        """A port on the host's loopback that leads to this one on the controller's."""
+        """Forward a port of the host's loopback to this one here, and return its number."""
         if self.name == "@local":
             return port
         if not (transport := self._transport()):
@@ -185,7 +182,7 @@ class Connection:
         return uses_sudo and not login.sudo_password and self._has_sudo()
 
     def _has_sudo(self) -> bool:
-        return self._execute("command -v sudo\n", _Output(None), timeout=60)
+        return self._execute("command -v sudo\n", Output(), timeout=60)
 
     def _ask_password(self) -> str:
         """Ask at the terminal. With none, the answer is empty."""
@@ -196,70 +193,21 @@ class Connection:
             return password
         return ""
 
-    def _execute(self, text: str, output: "_Output", timeout: float | None) -> bool:
+    def _execute(self, text: str, output: Output, timeout: float | None) -> bool:
         late = TimeoutError(f"no answer in {timeout} s")
         with _as_disconnection(), gevent.Timeout(timeout, late):
             if transport := self._transport():
                 data = (PADDING + text).encode(errors="surrogateescape")
                 # sendall would copy all that is left, each time.
                 pieces = (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
-                return _over_ssh(transport, "sh", pieces, output)
+                return pipes.over_ssh(transport, "sh", pieces, output)
             if self.name == "@local":
-                return _locally(text, output)
-            return _through_connector(self._host, PADDING + text, output)
+                return pipes.locally(text, output)
+            return pipes.through_connector(self._host, PADDING + text, output)
 
     def _transport(self) -> Transport | None:
         client = getattr(self._host.connector, "client", None)
         return client.get_transport() if isinstance(client, SSHClient) else None
-
-
-@dataclass
-class _Stream:
-    """Standard output or error. What comes before STARTED is the login's, or sudo's."""
-
-    on_line: OnLine | None
-    started: bool = False
-    noise: list[str] = field(default_factory=list)
-    lines: list[str] = field(default_factory=list)
-
-    def read(self, raw_lines: Iterable[bytes]) -> None:
-        for raw in raw_lines:
-            self.add(raw.decode(errors="replace").removesuffix("\n"))
-
-    def add(self, line: str) -> None:
-        if self.started:
-            self.lines.append(line)
-            if self.on_line:
-                self.on_line(line)
-        elif line == STARTED:
-            self.started = True
-        elif line.strip():
-            self.noise.append(line.strip())
-
-
-class _Output:
-    def __init__(self, on_line: OnLine | None) -> None:
-        self.stdout, self.stderr = _Stream(on_line), _Stream(on_line)
-
-    @property
-    def reason(self) -> str:
-        """Why the script did not start."""
-        lines = self.stdout.noise + self.stderr.noise
-        # After the cause, such as an unknown user, sudo may add that its audit plugin failed.
-        causes = [line for line in lines if "sudoers_audit" not in line] or lines
-        return causes[-1].rstrip(".") if causes else ""
-
-    def exchange(
-        self, send: Callable[[], None], stdout: Iterable[bytes], stderr: Iterable[bytes]
-    ) -> None:
-        """Write and read at once, so that no full pipe holds up the other end."""
-        helpers = [gevent.spawn(send), gevent.spawn(self.stderr.read, stderr)]
-        try:
-            gevent.sleep()
-            self.stdout.read(stdout)
-            gevent.joinall(helpers, raise_error=True)
-        finally:
-            gevent.killall(helpers)
 
 
 @contextmanager
@@ -269,43 +217,3 @@ def _as_disconnection() -> Iterator[None]:
     except (PyinfraError, OSError, EOFError, SSHException) as error:
         reason = str(error).rstrip(".") or "no answer"
         raise Disconnected(f"The connection failed: {reason}. Run again to resume.") from None
-
-
-def _over_ssh(transport: Transport, command: str, pieces: Iterable[bytes], output: _Output) -> bool:
-    """pyinfra's own call would fail on output that is not UTF-8, and holds it back to the end."""
-    with closing(transport.open_session()) as channel:
-
-        def send() -> None:
-            with suppress(OSError, EOFError):  # The exit status tells why it stopped reading.
-                for piece in pieces:
-                    channel.sendall(piece)
-                channel.shutdown_write()
-
-        channel.exec_command(command)
-        output.exchange(send, channel.makefile("rb"), channel.makefile_stderr("rb"))
-        status = channel.recv_exit_status()
-    if status < 0 and not transport.is_active():
-        raise ConnectionError("it was cut off")
-    return status == 0
-
-
-def _locally(text: str, output: _Output) -> bool:
-    process = Popen(["sh"], stdin=PIPE, stdout=PIPE, stderr=PIPE)
-
-    def send() -> None:
-        with suppress(OSError), process.stdin:
-            process.stdin.write(text.encode(errors="surrogateescape"))
-
-    with process.stdout, process.stderr:
-        output.exchange(send, process.stdout, process.stderr)
-    return bool(process.wait() == 0)
-
-
-def _through_connector(host: Host, text: str, output: _Output) -> bool:
-    """For @docker and its like, which give their output at the end."""
-    ok, result = host.run_shell_command("sh", _stdin=text)
-    for line in result.stderr_lines:
-        output.stderr.add(line)
-    for line in result.stdout_lines:
-        output.stdout.add(line)
-    return ok

@@ -35,7 +35,7 @@ def bad_input(message: str) -> OperationValueError:
 
 
 def has_queue(state: State, seen: Iterable[str]) -> bool:
-    """pyinfra runs a deploy file for only so many hosts at a time."""
+    """Whether hosts still wait to run the deploy file, which only so many run at a time."""
     names = {host.name for host in state.inventory.get_active_hosts()}
     return len(names) > state.pool.size and bool(names - set(seen))
 

@@ -131,7 +131,7 @@ def _execute(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComma
     rollout = shared.rollout(str(host.current_op_hash))
     ignored, seconds = engine.argument(host, "_ignore_errors"), engine.argument(host, "_timeout")
 
-    def carry_out(state: State, host: Host) -> bool:
+    def run_job(state: State, host: Host) -> bool:
         # Just ahead of pyinfra's own limit, whose error would read as a lost connection.
         with gevent.Timeout(seconds * 0.99 if seconds else None, False):
             converge(job, rollout)
@@ -144,8 +144,8 @@ def _execute(job: Job, shared: SharedRun, host: Host) -> Generator[FunctionComma
         return not job.error
 
     if job.changes_host:
-        yield FunctionCommand(carry_out, (), {})
-    elif not carry_out(context.state, host):
+        yield FunctionCommand(run_job, (), {})
+    elif not run_job(context.state, host):
         yield FunctionCommand(_fail, (), {})
 
 
@@ -154,7 +154,7 @@ def _prepare(job: Job, shared: SharedRun, host: Host) -> None:
     if isinstance(job.task, Rollback) and not job.error:
         key = (str(host.current_op_hash), context.state.is_executing)
         try:
-            chosen = shared.once(key, partial(_fleets_rollback, job, host, job.task.run))
+            chosen = shared.once(key, partial(_choose_rollback, job, host, job.task.run))
         except CudaupError as error:
             job.error = error
             return
@@ -163,8 +163,8 @@ def _prepare(job: Job, shared: SharedRun, host: Host) -> None:
         job.make_plan()
 
 
-def _fleets_rollback(job: Job, host: Host, wanted: str | None) -> Rollback:
-    """The first host to get here looks at all the others, since the latest run is the fleet's."""
+def _choose_rollback(job: Job, host: Host, wanted: str | None) -> Rollback:
+    """Choose the run to undo. That needs every host's history, so gather the others' too."""
     session, others = job.session, []
     for other in host.state.inventory.get_active_hosts():
         if other.name != host.name:
@@ -182,7 +182,7 @@ def _fail(state: State, host: Host) -> bool:
 
 @contextmanager
 def _bad_input_stops_the_run() -> Iterator[None]:
-    """A mistake in the settings may be anyone's, so it stops every host."""
+    """Stop all the hosts, since they may share the setting that is wrong."""
     try:
         yield
     except BadInput as error:

@@ -42,7 +42,7 @@ class SharedRun:
         self._shown = Event()
         self._choices: dict[Hashable, Rollback] = {}
         self._choosing = Semaphore()
-        atexit.register(self._summarise)
+        atexit.register(self._summarize)
 
     @staticmethod
     @cache
@@ -93,7 +93,7 @@ class SharedRun:
         self._shown.set()
         self._shown = Event()
 
-    def _summarise(self) -> None:
+    def _summarize(self) -> None:
         self._show_plans()  # The hosts in the queue may never have called cudaup.
         ran = self._state.is_executing
         jobs = [

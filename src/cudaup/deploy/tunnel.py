@@ -9,11 +9,11 @@ from paramiko import Channel, SSHException, Transport
 
 from cudaup.errors import CudaupError
 
-PIECE = 1 << 15
+CHUNK = 1 << 15
 
 
 def open_to(port: int, transport: Transport) -> int:
-    """Returns the host's port. It closes with the connection."""
+    """Open the tunnel, and return the host's port. It closes with the connection."""
 
     def accept(channel: Channel, *_: object) -> None:
         gevent.spawn(_join, channel, port)
@@ -46,5 +46,5 @@ def _join(channel: Channel, port: int) -> None:
 
 def _copy(receive: Callable[[int], bytes], send: Callable[[bytes], object]) -> None:
     with suppress(OSError, EOFError):
-        while piece := receive(PIECE):
-            send(piece)
+        while chunk := receive(CHUNK):
+            send(chunk)

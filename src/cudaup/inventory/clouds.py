@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cudaup.errors import BadInput, CudaupError
-from cudaup.inventory.group import Data, Group, ends_on_error, group, label
+from cudaup.inventory.group import Data, Group, exits_on_error, group, label
 
 Tags = Mapping[str, str]
 AWS_PAGE = 1000
@@ -25,7 +25,7 @@ class _Vm:
     public: str | None
 
 
-@ends_on_error
+@exits_on_error
 def aws(
     tags: Tags,
     *,
@@ -38,7 +38,7 @@ def aws(
     return _tagged("AWS", tags, _on_aws(tags, region), private, jump, data)
 
 
-@ends_on_error
+@exits_on_error
 def gcp(
     labels: Tags,
     *,
@@ -51,7 +51,7 @@ def gcp(
     return _tagged("Google Cloud", labels, _on_gcp(labels, project), private, jump, data)
 
 
-@ends_on_error
+@exits_on_error
 def azure(
     tags: Tags,
     *,
@@ -134,8 +134,8 @@ def _on_gcp(labels: Tags, project: str | None) -> Iterator[_Vm]:
         from google.cloud import compute_v1
 
     try:
-        credentials, usual = google.auth.default()
-        if not (project := project or usual):
+        credentials, default_project = google.auth.default()
+        if not (project := project or default_project):
             raise BadInput("No Google Cloud project is set. Give project=.")
         client = compute_v1.InstancesClient(credentials=credentials)
         for zone, found in client.aggregated_list(project=project):

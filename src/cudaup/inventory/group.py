@@ -23,7 +23,7 @@ _SILENCE = logging.NullHandler()
 _HOP = re.compile(r"(?:[\w.@-]+@)?(\w[\w.-]*)(?::\d{1,5})?", re.ASCII)
 
 
-def ends_on_error(function: Callable[Arguments, Group]) -> Callable[Arguments, Group]:
+def exits_on_error(function: Callable[Arguments, Group]) -> Callable[Arguments, Group]:
     """Print a CudaupError and exit, where pyinfra would show it as a traceback."""
 
     @wraps(function)
@@ -37,7 +37,7 @@ def ends_on_error(function: Callable[Arguments, Group]) -> Callable[Arguments, G
     return wrapper
 
 
-@ends_on_error
+@exits_on_error
 def ssh(*hosts: str | Host, jump: str | None = None, **data: Any) -> Group:
     """Hosts by name or address. Give one as `(name, {...})` for data of its own."""
     pairs = [(host, {}) if isinstance(host, str) else host for host in hosts]
@@ -67,7 +67,7 @@ def proxied(option: str, value: str, data: Data) -> Data:
     # that, and the handler keeps paramiko from printing a traceback for each.
     logging.getLogger("paramiko").addHandler(_SILENCE)
     retries = {"ssh_connect_retries": 6, "ssh_connect_retry_max_delay": 2.0}
-    added = {key: data.get(key, usual) for key, usual in retries.items()}
+    added = {key: data.get(key, default) for key, default in retries.items()}
     return added | {"ssh_config_file": _config(option, value, data.get("ssh_config_file"))}
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from cudaup import settings
 from cudaup.errors import BadInput, CudaupError
-from cudaup.inventory.group import Data, Group, Host, ends_on_error, group, label, proxied
+from cudaup.inventory.group import Data, Group, Host, exits_on_error, group, label, proxied
 
 # Where Ansible has two names for a thing, the later one wins, as it does there.
 _FROM_ANSIBLE = {
@@ -28,7 +28,7 @@ _FROM_ANSIBLE = {
 _SSH_ARGUMENTS = ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
 
 
-@ends_on_error
+@exits_on_error
 def terraform(
     output: str,
     *,
@@ -52,7 +52,7 @@ def terraform(
     return group(hosts, f"The output {output!r} of {path} has no hosts.", jump, data)
 
 
-@ends_on_error
+@exits_on_error
 def ansible(
     name: str, *, source: str | Path | None = None, jump: str | None = None, **data: Any
 ) -> Group:
@@ -79,8 +79,8 @@ def _run_json(*command: str) -> Data:
         done.check_returncode()
         return dict(json.loads(done.stdout))
     except (subprocess.CalledProcessError, ValueError):
-        said = (done.stderr or done.stdout[:200]).decode(errors="replace").strip()
-        raise CudaupError(f"`{shlex.join(command)}` gave no hosts:\n{said}") from None
+        output = (done.stderr or done.stdout[:200]).decode(errors="replace").strip()
+        raise CudaupError(f"`{shlex.join(command)}` gave no hosts:\n{output}") from None
 
 
 def _output_host(name: str, entry: object) -> Host:

@@ -19,7 +19,7 @@ def start(run: Run, *, verbose: bool = False, keep: bool = True) -> Path | None:
     if verbose:
         logger.addHandler(handler := logging.StreamHandler())
         handler.addFilter(lambda record: record.levelno == logging.DEBUG)  # Steps are shown anyway.
-    if not keep:  # What a timer runs would soon push every other log out.
+    if not keep:  # `status`, run by a timer, would soon push every other log out.
         return None
     try:
         state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")

@@ -87,13 +87,13 @@ def lines(hosts: Sequence[HostStatus]) -> list[str]:
     rows = [(_hosts(group), *_cells(group[0]), _last_run(group)) for group in groups]
     widths = [max(map(len, column)) + 2 for column in zip(HEADER, *rows, strict=True)]
     header, *leads = ("".join(map(str.ljust, cells, widths)) for cells in (HEADER, *rows))
-    is_roomy = len(header) + len(LAST_COLUMN) <= terminal_width()
-    found = [header + LAST_COLUMN if is_roomy else header.rstrip()]
+    fits = len(header) + len(LAST_COLUMN) <= terminal_width()
+    found = [header + LAST_COLUMN if fits else header.rstrip()]
     for group, lead in zip(groups, leads, strict=True):
         host, names = group[0], hostlist(each.name for each in group)
         remarks, environments = list(_remarks(host)), _environments(host)
-        found += wrap(lead, environments or "-") if is_roomy else [lead.rstrip()]
-        if environments and not is_roomy:
+        found += wrap(lead, environments or "-") if fits else [lead.rstrip()]
+        if environments and not fits:
             remarks.append(("environments", environments))
         if names not in lead and not host.ok:
             found.append(_shortened(f"  hosts: {names}", terminal_width()))
@@ -107,12 +107,12 @@ def commands(jobs: Sequence[Job], inventory: Sequence[str], prefix: str | None) 
     names_stack = any(_names_stack(job) for job in jobs if not job.error)
     faults = [fault for host in hosts for fault in host.faults if fault.repair]
     adopted = hostlist(host.name for host in hosts if any(each.adopt for each in host.faults))
-    no_more = [] if names_stack else ["--cuda", "none"]
+    driver_only = [] if names_stack else ["--cuda", "none"]
     todo = {}
     if any(each.code == "damaged" for each in faults):
-        todo["To repair what cudaup installed"] = ["--prefix", prefix] if prefix else no_more
+        todo["To repair what cudaup installed"] = ["--prefix", prefix] if prefix else driver_only
     if any(each.code != "damaged" for each in faults):
-        todo["To repair the driver"] = [*no_more, "--reboot", *(["--adopt"] if adopted else [])]
+        todo["To repair the driver"] = [*driver_only, "--reboot", *(["--adopt"] if adopted else [])]
     if any(host.update for host in hosts):
         todo["To update the driver"] = ["--update"]
     found = [f"{aim}: cudaup {shlex.join(['apply', *inventory, *todo[aim]])}" for aim in todo]
@@ -164,7 +164,7 @@ def _environments(host: HostStatus) -> str:
 
 
 def _last_run(group: list[HostStatus]) -> str:
-    """The day of the latest, since hosts that are alike need not have become so together."""
+    """Give the date of the group's latest run."""
     return max((host.last_run.time[:10] for host in group if host.last_run), default="-")
 
 

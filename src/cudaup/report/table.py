@@ -10,7 +10,7 @@ from rich.text import Text
 from cudaup.lines import terminal_width, wrap
 
 MAX_NAMES = 12
-_LEAST_ROOM = 20
+_MIN_LAST_COLUMN = 20
 
 
 def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), indent: int = 0) -> list[str]:
@@ -23,12 +23,12 @@ def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), indent: int
         return []
     lead = sum(max(len(row[column]) for row in rows) + 2 for column in range(len(rows[0]) - 1))
     width = terminal_width() - indent
-    is_roomy = width - lead >= min(_LEAST_ROOM, max(len(row[-1]) for row in rows) + 1)
+    fits = width - lead >= min(_MIN_LAST_COLUMN, max(len(row[-1]) for row in rows) + 1)
     grid = Table.grid(*(Column(overflow="fold") for _ in rows[0]), padding=(0, 2))
     for *cells, last in rows:
-        text = "\n".join(wrap("", last, width - lead)) if is_roomy else last
+        text = "\n".join(wrap("", last, width - lead)) if fits else last
         grid.add_row(*map(Text, cells), Text(text))
-    console = Console(width=10_000 if is_roomy else width, color_system=None)
+    console = Console(width=10_000 if fits else width, color_system=None)
     with console.capture() as capture:
         console.print(grid)
     return [(" " * indent + line).rstrip() for line in capture.get().splitlines()]
@@ -54,7 +54,7 @@ def heading(names: Sequence[str]) -> list[str]:
 
 
 def size(count: int) -> str:
-    """Bytes, as people say them."""
+    """Write a number of bytes in kB, MB or GB."""
     if count >= 10**9:
         return f"{count / 10**9:.1f} GB"
     return f"{count / 10**6:.0f} MB" if count >= 10**6 else f"{count / 1000:.0f} kB"

@@ -1,4 +1,4 @@
-"""What a host says while it runs a script: the tagged lines of remote/sh/run.sh."""
+"""The events that a host prints while it runs a script: the tagged lines of remote/sh/run.sh."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ class Event:
 
 
 def parse(line: str) -> Event:
-    """Whatever has no tag, such as the shell's own complaint, is part of the log."""
+    """Read one line. One with no tag, such as an error of the shell's, is part of the log."""
     if not line.startswith(TAG):
         return Event("log", line)
     kind, _, text = line.removeprefix(TAG).partition(" ")

@@ -15,7 +15,7 @@ RESUME = "Run again to resume."
 def of_script(
     transcript: Transcript, title: str | None, changed_earlier: bool, catalog: Catalog
 ) -> CudaupError:
-    """`title` is that of the step that failed, if one had started."""
+    """Explain a failed script. `title` is that of the step that failed, if one had started."""
     cause = next(iter(transcript.causes), None) or _diagnosed(transcript.log, catalog)
     if not transcript.begun:
         advice = "" if cause else " Fix that first."
@@ -41,7 +41,7 @@ def _diagnosed(log: list[str], catalog: Catalog) -> str | None:
 
 
 def _first_error(log: list[str]) -> str:
-    """A tool's own words: its first error, with the lines indented under it."""
+    """Find a tool's first error message, with the lines indented under it."""
     pattern = r"(?im)^(E: |(\S+ )?(error|critical)\b).*(\n .*){0,2}"
     error = re.search(pattern, "\n".join(log[-30:]))
     if words := " ".join([error[0]] if error else log[-1:]).split():

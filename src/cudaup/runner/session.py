@@ -113,7 +113,7 @@ class Session:
     def gather(
         self, *, deleting: bool = False, updates: bool = False, patient: bool = True
     ) -> Host:
-        """Read the host's facts in one command: if `patient`, once any other run has ended."""
+        """Read the host's facts in one command: with `patient`, after any other run has ended."""
         self.transport.open()
         if updates and self._is_routed and not hasattr(self, "host"):
             self.gather()  # The relay serves only the sources that the facts name.
@@ -237,7 +237,7 @@ class Session:
         return report
 
     def read_log(self, run: str) -> str:
-        """What the steps of the runs whose id starts so printed. Only their owner may read it."""
+        """Read the host's logs of the runs whose id starts with `run`."""
         history = filter(None, (*self.host.generations, self.host.pending))
         ids = [each.run.id for each in history if each.run.id.startswith(run)]
         paths = [self.host.layout.path(f".cudaup/logs/{each}.log") for each in dict.fromkeys(ids)]
@@ -266,7 +266,7 @@ class Session:
         self.gather()
 
     def _boot_id(self) -> str | None:
-        """Ask on a new connection each time: the old boot's sshd may linger, or hang."""
+        """Read the boot id on a new connection, since the old boot's sshd may linger or hang."""
         self.transport.abandon()
         gevent.sleep(3)
         try:

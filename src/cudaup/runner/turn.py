@@ -27,9 +27,9 @@ def take_turn(job: Job, rollout: Rollout, change: Callable[[Job], None]) -> None
         job.require_approval()
         had_driver = bool(session.host.loaded)
         try:
-            _out_of_service(job, change)
+            _change_while_drained(job, change)
         except CudaupError as error:
-            # A refusal says nothing of the change. Nor does a first driver that awaits a reboot.
+            # A refusal does not stop the rollout, nor does a first driver that awaits a reboot.
             if job.scheduler.drained and job.scheduler.was_in_service:
                 rollout.failed(job.name)
             elif isinstance(error, RebootNeeded) and not had_driver:
@@ -43,8 +43,8 @@ def take_turn(job: Job, rollout: Rollout, change: Callable[[Job], None]) -> None
         return rollout.succeeded(job.name)
 
 
-def _out_of_service(job: Job, change: Callable[[Job], None]) -> None:
-    """A host goes back into service if the change passes, or is known not to have begun."""
+def _change_while_drained(job: Job, change: Callable[[Job], None]) -> None:
+    """Drain the host and change it. Resume it if the change passes, or never began."""
     scheduler = job.scheduler
     untouched = False
     try:
