@@ -13,8 +13,9 @@ PREFLIGHT = "preflight"
 """The id under which the host reports the preflight, as if it were a step."""
 
 _COMMON = (
-    *("run", "python", "history", "files", "cache", "relay", "store", "archive", "packages"),
-    *("components", "offers", "driver_parts", "driver", "modules", "runfile"),
+    *("run", "python", "history", "files", "cache", "relay", "store", "archive"),
+    *("packages", "watchdog", "offers", "removal", "components", "services", "engines"),
+    *("driver_parts", "driver", "modules", "runfile"),
 )
 _MANAGERS = {
     None: (),

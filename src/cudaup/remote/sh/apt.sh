@@ -6,7 +6,7 @@ use_packages() {
     export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 APT_LISTCHANGES_FRONTEND=none
     mkdir -p "$work/lists/partial" "$work/debs/partial" "$work/preflight/etc"
     [ -e "$work/preflight/etc/apt" ] || cp -aL /etc/apt "$work/preflight/etc/"
-    patience=$(apt-config dump --format %v DPkg::Lock::Timeout)
+    lock_timeout=$(apt-config dump --format %v DPkg::Lock::Timeout)
     # By source package, installing the kernel's headers would upgrade the kernel.
     cat >"$work/apt.conf" <<END
 Dir::Etc "$(at /etc/apt)";
@@ -20,7 +20,7 @@ Acquire::Languages "none";
 APT::Get::Fix-Broken "$(dpkg --audit | grep -q . && echo true || echo false)";
 APT::Get::AutomaticRemove "false";
 APT::Get::Upgrade-By-Source-Package "false";
-DPkg::Lock::Timeout "${patience:-600}";
+DPkg::Lock::Timeout "${lock_timeout:-600}";
 DPkg::Path "$work/notes/path:$(apt-config dump --format %v DPkg::Path)";
 DPkg::Use-Pty "false";
 DPkg::Options { "--force-confdef"; "--force-confold"; };
@@ -40,8 +40,10 @@ END
     touch "$work/notes/unlocked"
 }
 
-# A preflight releases holds and fixes dependencies in a copy.
-dpkg_status() { if [ -e "$(at /status)" ] && [ -n "$in_preflight" ]; then at /status; else echo /var/lib/dpkg/status; fi; }
+# A preflight releases holds and fixes dependencies in a copy of dpkg's database.
+dpkg_status() {
+    if [ -e "$(at /status)" ] && [ -n "$in_preflight" ]; then at /status; else echo /var/lib/dpkg/status; fi
+}
 
 # Only in a preflight, and only when the sources have changed. Someone's dead source is no reason
 # to stop: the install fails by itself if it needed that one.
@@ -67,10 +69,10 @@ in_state() {
 
 present() { in_state '^.[^n]'; }
 
-versions() {
-    apt-cache madison "$1" | awk -F' *[|] *' -v origin="${origin:-}" '
+listing() {
+    apt-cache madison "$@" | awk -F' *[|] *' -v origin="${origin:-}" '
         $3 ~ / Packages$/ && (origin ? index($3, origin) : $3 !~ /\/cuda\/repos\//) {
-            sub(/^[0-9]+:/, "", $2); sub(/-.*/, "", $2); print $2
+            sub(/^ */, "", $1); print $1, $2
         }'
 }
 
@@ -84,6 +86,7 @@ installable() (
     done
 )
 
+# new_kernels: the kernels that the simulation on standard input would add.
 new_kernels() { awk '$1 == "Inst" && $2 ~ /^linux-image-(unsigned-)?[0-9]/ && $3 !~ /^\[/ { print $2 }' | xargs; }
 
 # following_headers NAME VERSION: the package that brings each later kernel's headers, at the
@@ -120,13 +123,14 @@ simulate() {
 
 run_manager() { unless_stalled "$@"; }
 
+# dpkg refuses all work until an interrupted run's journal has been replayed.
 replay_journal() { [ -z "$(ls /var/lib/dpkg/updates)" ] || dpkg --configure -a || true; }
 
 before_transaction() {
     replay_journal
     spare_other_packages "$@"
     case " $* " in *" --reinstall "*) return 0 ;; *" install "*) ;; *) return 0 ;; esac
-    # apt marks these as the user's own wish, which removal has to take back.
+    # apt marks these as manually installed, which removal has to take back.
     for name in $(awk '$1 == "Inst" && $3 !~ /^\[/ { print $2 }' "$work/simulation"
         apt-mark showauto | sed 's/^/package /' | grep -xFf "$state/record" | cut -d' ' -f2); do
         case " $* " in *" $name"[\ =]*) note "wanted $name" ;; esac
@@ -148,7 +152,7 @@ settle_initramfs() {
     rm -f "$state/initramfs-due"
 }
 
-save() {
+save_package() {
     apt-mark showauto "$1" >>"$3/automatic" &&
         (cd "$3" && unless_stalled apt-get download -o APT::Sandbox::User=root "$1=$2")
 }
@@ -209,7 +213,7 @@ held_packages() { in_state '^h'; }
 
 # release_holds META-PACKAGE...: of the driver and these. To a preflight, these are then gone.
 release_holds() {
-    held=$(held_packages | only_the_driver; held_packages | only_meta_packages)
+    held=$(held_driver_and_meta_packages)
     if [ -z "$in_preflight" ]; then echo "$held" | xargs -r apt-mark unhold; return; fi
     awk -v RS= -v ORS='\n\n' -v gone=" $* " -v held=" $(echo "$held" | sed 's/:.*//' | xargs) " '
         index(held, " " $2 " ") { sub(/\nStatus: hold/, "\nStatus: install") }
@@ -295,7 +299,7 @@ purge() {
 # that are. A second entry with another Signed-By would stop apt altogether.
 # It is called as a condition, where `set -e` does not hold.
 reuse_repository() {
-    verdict=$work/notes/reuse-$(echo "$1" | cksum | cut -d' ' -f1)
+    verdict=$work/notes/reuse-$(checksum "$1")
     entries=$(run_python apt_sources naming "$1" "$(at /etc/apt)") || exit
     theirs=$(echo "$entries" | grep -v '/cudaup-') && [ -n "$theirs" ] || return 1
     if [ -n "$in_preflight" ]; then

@@ -1,12 +1,18 @@
 # shellcheck shell=sh disable=SC2154
-# A change of the driver's packages, and the way back from it.
+# A change of the driver's packages, and its rollback.
 #
 # drivers/KEY has a previous driver's packages, and the settings that a change of driver replaced.
 # Until the new driver has been seen to work, driver-to-verify has the KEY to go back to.
+#
+# Each manager's own file gives:
+#   save_package, repack and unpack_again, each NAME VERSION FOLDER; reinstall FOLDER
+#   force_out, uninstall, remove_packages, release_holds and keep_dependencies, each NAME...
+#   held_packages, save_kernel_packages FOLDER, take_back_kernel RELEASE FOLDER
 
 driver_packages() { installed | only_the_driver; }
 meta_packages() { installed | only_meta_packages; }
 driver_and_meta_packages() { driver_packages && meta_packages; }
+held_driver_and_meta_packages() { held_packages | only_the_driver; held_packages | only_meta_packages; }
 
 # fetch_driver KEY: the present driver, in the preflight. A package that no repository still has
 # is packed again from its files.
@@ -20,11 +26,12 @@ fetch_driver() (
         mkdir -p "$into"
         driver_and_meta_packages >"$into/packages"
         while read -r name version; do
-            save "$name" "$version" "$into" </dev/null || { require_no_stall; repack "$name" "$version" "$into"; }
+            save_package "$name" "$version" "$into" </dev/null ||
+                { require_no_stall; repack "$name" "$version" "$into"; }
         done <"$into/packages"
         ! has_runfile || save_runfile "${1%%-*}" "$into"
     fi
-    { held_packages | only_the_driver; held_packages | only_meta_packages; } >"$into/held"
+    held_driver_and_meta_packages >"$into/held"
     bootable_kernels >"$into/kernels"
     save_kernel_packages "$into"
 )
@@ -44,7 +51,7 @@ keep_fetched_driver() {
     mv -T "$work/notes/driver" "$undo"
 }
 
-# The way back is on disk before the way forward is taken: the preflight fetches it with
+# The present driver is on disk before anything changes: the preflight fetches it with
 # save_driver KEY, and the step itself starts with begin_driver_change KEY.
 save_driver() { [ -z "$in_preflight" ] || [ -e "$state/driver-to-verify" ] || fetch_driver "$1"; }
 
@@ -88,9 +95,6 @@ require_only_driver_goes() {
     [ -z "$metas" ] || [ -e "$work/notes/adopting" ] || die "That would remove the meta-packages" \
         "$(echo "$metas" | xargs). To allow it, set cuda_adopt=true; the toolkit stays."
 }
-
-# if_offered VERSION NAME...: prints the version, if all of them have it.
-if_offered() { [ "$(offered "$@" | wc -l)" = $(($# - 1)) ] && echo "$1"; }
 
 # not_at VERSION NAME...: those that are offered at this version, and not installed at it.
 not_at() (

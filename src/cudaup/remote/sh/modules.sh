@@ -2,8 +2,6 @@
 # The driver in the kernel: building its module, loading it, and the services that go with it.
 DRIVER_SERVICES='nvidia-persistenced nvidia-fabricmanager'
 
-has_systemd() { [ -d /run/systemd/system ]; }
-
 # Every CUDA process holds nvidia_uvm.
 no_jobs() { [ "$(cat /sys/module/nvidia_uvm/refcnt 2>/dev/null || echo 0)" = 0 ]; }
 require_no_jobs() { no_jobs || die "GPU jobs are running. Stop them, then run again."; }
@@ -103,17 +101,6 @@ allow_services() {
     systemctl daemon-reload
 }
 
-# enable_services NAME...: those of them that the packages brought, and that nobody has masked.
-enable_services() {
-    for service; do
-        [ "$(systemctl is-enabled "$service" 2>/dev/null)" = disabled ] || continue
-        note "service $service"
-        systemctl enable "$service"
-    done
-}
-
-disable_services() { for service; do systemctl disable "$service" || true; done; }
-
 start_services() {
     for service in $DRIVER_SERVICES; do
         [ -z "$(loaded_version)" ] || ! systemctl is-enabled --quiet "$service" ||
@@ -139,7 +126,7 @@ unload_drivers() {
 }
 
 # What was loaded beside the driver, such as GPUDirect's modules, comes back with it.
-load_again() {
+reload_modules() {
     [ -n "$(loaded_version)" ] || return 0
     for module in ${unloaded:-}; do modprobe "$module" 2>/dev/null || true; done
 }
@@ -156,7 +143,7 @@ load_driver() {
             [ -z "$previous" ] || die "The new driver's module does not load."
         fi
     fi
-    load_again
+    reload_modules
     start_services
     echo $outcome | write /run/cudaup/driver
 }
@@ -166,7 +153,7 @@ make_device_nodes() {
     ! awaits_reboot || return 0
     "$1" || true
     if [ -n "$(loaded_version)" ] && ! has_device_nodes && unload_drivers; then "$1" || true; fi
-    load_again
+    reload_modules
     start_services
 }
 

@@ -1,23 +1,45 @@
 # shellcheck shell=sh disable=SC2154
 # What a source carries. When a preflight finds that it is not what the catalog says, the host lists
-# it, and the controller plans again.
+# it, and the controller plans again. Each manager's own file gives:
+#   listing NAME...    "NAME BUILD" for each build in the repository $origin, or else in the distro's
+#   available SPEC...  those that any repository has
 
 differs_from_catalog() { : >"$work/notes/differs"; }
 
 # not_found FILE: the server answered that it has no such archive.
 not_found() { echo "$1 404" >>"$work/notes/not-found" && differs_from_catalog; }
 
-# listing NAME...: "NAME VERSION" for each build in the repository $origin, or else in the distro's.
-listing() {
-    if [ ! -e "$work/apt.conf" ]; then
-        offers_of_origin | awk -v names=" $* " 'index(names, " " $1 " ")'
-        return
-    fi
-    apt-cache madison "$@" | awk -F' *[|] *' -v origin="${origin:-}" '
-        $3 ~ / Packages$/ && (origin ? index($3, origin) : $3 !~ /\/cuda\/repos\//) {
-            sub(/^ */, "", $1); print $1, $2
-        }'
+# versions NAME: the upstream version of each of its builds.
+versions() { listing "$1" | awk '{ sub(/^[0-9]+:/, "", $2); sub(/-.*/, "", $2); print $2 }'; }
+
+# newest VERSION NAME...: the newest release of this branch or version that all of them have.
+newest() (
+    wanted=$1 && shift
+    for name; do versions "$name" | sort -u; done | sort -V | uniq -c |
+        awk -v all=$# -v wanted="$wanted." '$1 == all && index($2 ".", wanted) == 1 { print $2 }' |
+        tail -n 1 | grep . && exit
+    differs_from_catalog
+    not_offered "$wanted" "$@"
+)
+
+# not_offered VERSION NAME...
+not_offered() {
+    wanted=$1 && shift
+    fail "The repository does not offer version $wanted of: $*. It has $(versions "$1" |
+        sort -uVr | head -n 8 | xargs | sed 's/^$/none, or did not answer/')."
 }
+
+# offered VERSION NAME...: those that exist at this version.
+offered() (
+    version=$1 && shift
+    for name; do ! versions "$name" | grep -qxF "$version" || echo "$name"; done
+)
+
+# if_offered VERSION NAME...: prints the version, if all of them have it.
+if_offered() { [ "$(offered "$@" | wc -l)" = $(($# - 1)) ] && echo "$1"; }
+
+# unavailable SPEC...
+unavailable() { for spec; do [ -n "$(available "$spec")" ] || echo "$spec"; done; }
 
 # require_offered GLOB NAME...: each has a version that matches.
 require_offered() (

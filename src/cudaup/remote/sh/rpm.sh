@@ -2,7 +2,7 @@
 # What dnf, yum and zypper share. Each sets $repos, the folder of its .repo files, and gives:
 #   list_offers [ID]      "NAME [EPOCH:]VERSION-RELEASE" for all that is on offer, past any lock
 #   try_install COMMAND   solves and downloads into $work/rpms, and prints the transaction
-#   removed_packages            the packages that such a printout removes
+#   removed_packages      the packages that such a printout removes
 #   download_rpm NAME BUILD FOLDER
 
 installed() {
@@ -57,7 +57,7 @@ unpack_again() {
 # names_any FILE NAME...: whether a list of locks mentions one of them.
 names_any() { [ $# -gt 1 ] && grep -qsF "$(shift && printf '%s\n' "$@")" "$1"; }
 
-# Prints the packages that need one of these, but for these.
+# dependents NAME...: the other packages that need one of these.
 dependents() {
     rpm -e --test --allmatches "$@" 2>&1 | awk '/ is needed by / { print $NF }' |
         sed 's/-[^-]*-[^-]*$//' | sort -u
@@ -68,7 +68,7 @@ remove_packages() {
     unless_preflight force_out "$@"
 }
 
-# newest_kernel HEADERS SEPARATOR: the kernel that the newest of these headers are for, and they.
+# newest_kernel HEADERS SEPARATOR: the specs of the newest headers, and of their kernel.
 newest_kernel() {
     build=$(offers | awk -v name="$1" '$1 == name { build = $2 } END { sub(/.*:/, "", build); print build }')
     echo "${1%-devel}$2$build $1$2$build"
@@ -88,7 +88,7 @@ copy_repos_for_preflight() {
     find "$repos/" -maxdepth 1 -name '*.repo' -exec cp -pLt "$(at "$repos")" {} +
 }
 
-# offers [ID]: asked once for each state of the repositories, since every asking takes seconds.
+# offers [ID]: list_offers, cached for each state of the repositories since it takes seconds.
 offers() (
     sources=$(grep -hsE '^(\[|baseurl|enabled)' "$(at "$repos")"/*.repo | sort | cksum)
     list=$work/notes/offers-${sources%% *}-${1:-}
@@ -99,7 +99,7 @@ offers() (
 # shellcheck disable=SC2046
 offers_of_origin() { offers $([ -z "${origin:-}" ] || entry_for "$origin" | cut -d' ' -f1); }
 
-versions() { offers_of_origin | awk -v name="$1" '$1 == name { print $2 }' | sed 's/.*://; s/-.*//'; }
+listing() { offers_of_origin | awk -v names=" $* " 'index(names, " " $1 " ")'; }
 
 # available SPEC...: each is NAME, NAME-VERSION-RELEASE.ARCH or NAME=VERSION.
 available() {
@@ -115,7 +115,7 @@ available() {
 # builds GLOB NAME...: "NAME BUILD" for the newest build of each whose version-release matches.
 builds() (
     glob=$1 && shift
-    offers_of_origin | awk -v names=" $* " 'index(names, " " $1 " ")' | while read -r name build; do
+    listing "$@" | while read -r name build; do
         # shellcheck disable=SC2254
         case ${build#*:} in $glob) echo "$name $build" ;; esac
     done | tac | awk '!seen[$1]++' | tac
@@ -169,7 +169,7 @@ import_key() {
     unless_preflight transaction rpm --import "$key.asc"
 }
 
-save() {
+save_package() {
     download_rpm "$1" "$2" "$work/notes/rpm" &&
         find "$work/notes/rpm" -name "$1-$2.rpm" -exec mv -t "$3" {} + && is_signed "$3/$1-$2.rpm"
 }
