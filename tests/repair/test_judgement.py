@@ -149,3 +149,5 @@ def test_any_mix_of_faults_gets_steps_or_a_refusal_that_names_what_is_in_the_way
         except Conflict as refusal:
             words = "GPU jobs" if "busy" in obstacle else "cuda_adopt"
             assert obstacle and words in str(refusal) and (not adopt or "busy" in obstacle), seed
+            if "installed again" in str(refusal):
+                assert any(each.text in str(refusal) for each in repairable), seed

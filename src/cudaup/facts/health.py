@@ -33,13 +33,15 @@ def judged(host: Host) -> Host:
     """The host, with the condition of its driver filled in for the resolver."""
     if not (driver := host.machine.driver):
         return host
-    repairs = {fault.repair for fault in _faults(host)}
+    severe = [fault for fault in _faults(host) if fault.repair in ("install", "reinstall")]
+    repairs = {fault.repair for fault in severe}
     releases = host.driver_state.releases
     driver = replace(
         driver,
         complete="install" not in repairs,
         repair_to=(releases or [driver.version])[-1] if _is_mixed(host) else None,
         damaged="reinstall" in repairs,
+        fault=severe[0].text if severe else "",
     )
     return replace(host, machine=replace(host.machine, driver=driver))
 

@@ -47,6 +47,8 @@ class Driver:
     """Whether jobs are running on it."""
     damaged: bool = False
     """Whether installing its own packages again would repair it."""
+    fault: str = ""
+    """Why it has to be installed again, if it has to."""
     repair_to: str | None = None
     """The newest release, where its parts are of several."""
     held: tuple[str, ...] = ()

@@ -71,7 +71,7 @@ def install(asked: Request, host: Host, catalog: Catalog) -> Plan:
         offers.checked(context, pending),
         before,
         after,
-        stack=_with_warnings(context),
+        stack=_with_remarks(context, asked),
         manager=manager_name(host, catalog),
         to_verify=tuple(dict.fromkeys([*named_now, *staged])),
         faults=(*_driver_faults(host), *integrity.faults(host)),
@@ -204,8 +204,11 @@ def _advisories(context: PlanContext) -> tuple[str, ...]:
     return facts.advisories(host, context.catalog)
 
 
-def _with_warnings(context: PlanContext) -> Stack:
+def _with_remarks(context: PlanContext, asked: Request) -> Stack:
     stack, line = context.stack, context.host.cuda_home_line
+    if context.request.driver_only and not asked.driver_only:
+        reason = "This host gets only a driver. For a toolkit, set cuda to a version or to latest."
+        stack = replace(stack, reasons=(reason, *stack.reasons))
     if not context.layout.system_wide or line in (None, f"CUDA_HOME={context.layout.path('cuda')}"):
         return stack
     warning = "/etc/environment sets a CUDA_HOME of its own. It stays, for shells with no profile."

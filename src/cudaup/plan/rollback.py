@@ -102,7 +102,7 @@ def rollback(run: str, request: Request, host: Host, catalog: Catalog) -> Plan:
         kept.append(_ONLY_DRIVER)
     return Plan(
         host.layout,
-        still_to_do(steps, host) or (Step("note", f"Note that run {run} is undone", ()),),
+        still_to_do(steps, host) or (Step("note", f"Mark run {run} as undone", ()),),
         before,
         after,
         manager=manager_name(host, catalog),

@@ -46,7 +46,7 @@ class PlainProgress(Listener):
             step.size = max(step.size, size)
             if time.monotonic() - step.reported >= QUIET_SECONDS:
                 step.reported = time.monotonic()
-                self.echo(host, f"  {step.figures}")
+                self.echo(host, f"  still running, {step.figures}")
 
     def failed(self, host: str, output: Sequence[str]) -> None:
         for line in output[-FAILURE_LINES:]:

@@ -169,7 +169,6 @@ def _nearest(context: ResolveContext, own: Libraries) -> str:
 
 def _toolkit_reasons(context: ResolveContext, solution: Solution, gcc: int | None) -> Iterator[str]:
     if not (toolkit := solution.toolkit):
-        yield "This host gets only a driver. For a toolkit, set cuda to a version or to latest."
         return
     cuda, cudnn = toolkit.cuda, toolkit.cudnn
     if cuda.source == "wheels":

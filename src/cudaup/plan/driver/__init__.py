@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 REVERT = Step("revert", "Put the previous driver back", (USE_PACKAGES, call("revert_driver")))
-CONFIRM = Step("confirm", "Note that the new driver works", (call("confirm_driver"),))
+CONFIRM = Step("confirm", "Mark the new driver as verified", (call("confirm_driver"),))
 
 
 def steps(context: PlanContext) -> list[Step]:

@@ -34,7 +34,7 @@ def for_dkms(context: PlanContext, manager: Manager, kernels: Sequence[Kernel]) 
     if host.kernels[-1] not in kernels or not (required := manager.required_for(host.kernels[-1])):
         return KernelNeeds((), specs)
     gone = Call(f"gone=$(unavailable {required})")
-    return _or_newest(context, gone, manager.newest_kernel(), specs, "its headers are")
+    return _or_newest(context, gone, manager.newest_kernel(), specs, "headers")
 
 
 def for_signed(context: PlanContext, manager: Manager, stem: str) -> KernelNeeds:
@@ -51,10 +51,10 @@ def for_signed(context: PlanContext, manager: Manager, stem: str) -> KernelNeeds
         for flavour in manager.kernel_flavours() or [manager.running_flavour]
         for name in (f"linux-image-{flavour}", f"{stem}-{flavour.replace('virtual', 'generic')}")
     ]
-    needs = _or_newest(context, gone, Call(sh("echo", *following)), (fitting,), "its module is")
+    needs = _or_newest(context, gone, Call(sh("echo", *following)), (fitting,), "module")
     if not manager.kernel_flavours():
         return needs
-    announcement = ", and the newest kernel if this host is behind on it"
+    announcement = ", and install the newest kernel if this host lacks it"
     return KernelNeeds((*needs.before, ALLOW_KERNEL), (fitting, *following), announcement)
 
 
@@ -98,8 +98,5 @@ def _or_newest(
     choose = Call(f'kernel=${{gone:+$({newest.shell})}}; [ -z "$gone" ] || allow_kernel')
     release = context.host.kernels[-1].release
     kernel = Call("$kernel", f"the newest kernel, if no repository has what {release} needs")
-    return KernelNeeds(
-        (gone, choose),
-        (*specs, kernel),
-        f", and the newest kernel if {what} gone from the repository",
-    )
+    announcement = f". If no repository has the kernel's {what}, install the newest kernel"
+    return KernelNeeds((gone, choose), (*specs, kernel), announcement)

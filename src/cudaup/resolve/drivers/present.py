@@ -58,7 +58,7 @@ def blocked_change(context: ResolveContext, installed: Driver, cause: Reason) ->
     if context.request.update and (context.request.prefix or not is_newest):
         return f"Driver {installed.version} cannot be updated."
     if cause.code in ("runfile-driver", "held-driver", "gpu-jobs") and not installed.is_sound:
-        return f"Driver {installed.version} has to be installed again."
+        return f"Driver {installed.version} has to be installed again: {installed.fault}."
     return None
 
 
