@@ -10,6 +10,7 @@ import random
 import re
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pydoc_data.topics import topics
 
 FAULT = b"\nNVRM: Xid (PCI:0000:41:00): 79, GPU has fallen off the bus.\n"
@@ -63,5 +64,7 @@ def measure(shape: str, megabytes: int) -> tuple[float, float]:
 if __name__ == "__main__":
     for shape in SHAPES:
         for size in [int(word) for word in sys.argv[1:]] or (0, 10, 100):
-            seconds, memory = measure(shape, size)
+            # A child's peak memory starts at its parent's, so each gets a fresh parent.
+            with ProcessPoolExecutor(1) as pool:
+                seconds, memory = pool.submit(measure, shape, size).result()
             print(f"{shape:24} {size:4} MB {seconds:7.2f} s {memory:5.0f} MB", flush=True)

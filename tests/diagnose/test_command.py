@@ -88,6 +88,14 @@ def test_a_host_that_computes_is_benign_and_one_that_was_not_tried_is_unknown():
     assert of(Check("kernel", "skipped", "no GPU")).verdict == "unknown"
 
 
+def test_a_harmless_setting_does_not_fail_the_command(monkeypatch):
+    noted = Check("shell", "passed", "nothing fails", cause="harmless-stale-setting")
+    diagnosis = of(Check("kernel", "passed", "1 GPU"), noted)
+    monkeypatch.setattr("cudaup.cli.here.diagnosis", lambda *_: diagnosis)
+    result = CliRunner().invoke(main, ["diagnose"])
+    assert (result.exit_code, "Harmless:" in result.output) == (0, True)
+
+
 def test_the_cause_that_a_check_names_stands():
     diagnosis = of(Check("kernel", "failed", "GPU 3 gave 41, not 42", cause="wrong-result"))
     assert diagnosis.verdict == "fault"

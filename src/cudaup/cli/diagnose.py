@@ -53,8 +53,8 @@ def diagnose(source: str, pythons: tuple[str, ...], **flags: Any) -> None:
         diagnosis = here.diagnosis(request, options.on_this_machine(pythons), log)
     lines = report.diagnosis_lines(diagnosis, packages=bool(pythons or flags["cuda_gpu"]))
     click.echo(json.dumps(diagnosis.as_json(), indent=2) if flags["as_json"] else "\n".join(lines))
-    # On a host every finding comes from a failure, whether or not its cause is known.
-    failed = diagnosis.verdict == "fault" if log else bool(diagnosis.findings)
+    # On a host every problem comes from a failed check, whether or not its cause is known.
+    failed = diagnosis.verdict == "fault" if log else diagnosis.has_problems
     click.get_current_context().exit(int(failed))
 
 
@@ -88,6 +88,6 @@ def _fleet(pythons: tuple[str, ...], flags: dict[str, Any]) -> NoReturn:
 
     direct.each(one, [job for job in fleet.jobs if not job.error])
     answers = {job.name: found.get(job.name) or str(job.error) for job in fleet.jobs}
-    failed = any(each.findings for each in found.values())
+    failed = any(each.has_problems for each in found.values())
     document = {"ok": not failed and len(found) == len(answers), "hosts": report.as_json(answers)}
     fleet.finish(report.fleet(answers), document, at_least=int(failed))

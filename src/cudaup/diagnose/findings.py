@@ -39,6 +39,11 @@ class Diagnosis:
     environments: tuple[Binaries, ...] = ()
     """Those that were read."""
 
+    @property
+    def has_problems(self) -> bool:
+        """Whether anything but harmless notices was found, even if its cause is unknown."""
+        return any(each.kind != "benign" for each in self.findings)
+
     def as_json(self) -> dict[str, object]:
         read = [
             {"python": each.python, "packages": [asdict(package) for package in each.packages]}

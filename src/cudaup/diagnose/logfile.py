@@ -4,6 +4,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import TextIO
 
 from cudaup.errors import BadInput
@@ -15,7 +16,7 @@ _EDGE = 256
 """A match this near a cut may lack its context, and is left to the neighbouring window."""
 _CONTEXT = 600
 """How much a passage takes on each side of its word."""
-_MEMORY = 16
+_MEMORY = 64
 """For how many blocks a word that was seen is not new."""
 
 # Colour codes, also as the journal and syslog spell them out.
@@ -81,25 +82,38 @@ def _abridged(log: TextIO, words: frozenset[bytes]) -> Iterator[str]:
     A failure brings words or an error code that the routine lines before it lack. Listing a
     block's words takes a small part of the time that searching it for every pattern would.
     """
-    yield log.read(WINDOW)
-    recent: deque[frozenset[bytes]] = deque(maxlen=_MEMORY)
+    first = log.read(WINDOW)
+    yield first
+    recent = deque([_terms(_plain(first).lower(), words)], maxlen=_MEMORY)
     kept, block, following = "", log.read(WINDOW), log.read(WINDOW)
     while last := log.read(WINDOW):
-        data = _without_colours(block).encode(errors="replace").replace(b"\0", b"")
+        data = _plain(block)
         lower = data.lower()
-        letters = lower.translate(_LETTERS)
-        found = words.intersection(b" ".join(set(letters.split(b"\n"))).split())
-        codes = {code for pattern in _CODES for code in pattern.findall(lower)}
-        spaced = letters.replace(b"\n", b" ")
-        places = [spaced.find(b" %b " % word) for word in found.difference(*recent)]
-        places += [lower.find(code) for code in codes.difference(*recent)]
-        recent.append(found | codes)
-        kept += _passages(data, places)
+        terms = _terms(lower, words)
+        kept += _passages(data, _places(lower, terms.difference(*recent)))
+        recent.append(terms)
         if len(kept) >= WINDOW:
             yield kept
             kept = ""
         block, following = following, last
     yield from filter(None, (kept + block, following))
+
+
+def _plain(block: str) -> bytes:
+    return _without_colours(block).encode(errors="replace").replace(b"\0", b"")
+
+
+def _terms(lower: bytes, words: frozenset[bytes]) -> frozenset[bytes]:
+    """List the error codes in a block, and those of `words` that it has."""
+    lines = set(lower.translate(_LETTERS).split(b"\n"))  # Those that differ in numbers are one.
+    found = words.intersection(chain.from_iterable(map(bytes.split, lines)))
+    return found.union(*(pattern.findall(lower) for pattern in _CODES))
+
+
+def _places(lower: bytes, terms: frozenset[bytes]) -> list[int]:
+    """Find where each term first stands."""
+    spaced = lower.translate(_LETTERS).replace(b"\n", b" ") if terms else b""
+    return [spaced.find(b" %b " % each) if each.isalpha() else lower.find(each) for each in terms]
 
 
 def _passages(data: bytes, places: list[int]) -> str:
