@@ -144,8 +144,7 @@ class _Check:
 
     def files(self) -> dict[str, list[Archive]]:
         """Every download, by the folder of NVIDIA's manifests for it, or else by its server."""
-        builds = (b for name in self.catalog.components.names for b in self._builds(name))
-        lines = (line for build in builds for line in build.recipe.files.values())
+        lines = (line for build in self._components() for line in build.recipe.files.values())
         every = {*self.catalog.archives.all, *(a for line in lines for a in parse_archives(line))}
 
         def group(file: Archive) -> str:
@@ -227,12 +226,10 @@ class _Check:
             Web().size(conda_forge() + build.path)
             yield Finding("ok", where, build.path)
 
-    def _builds(self, name: str) -> tuple[Component, ...]:
-        return self.catalog.components.builds(name)
-
-    def _components(self, source: str) -> list[Component]:
-        names = self.catalog.components.names
-        return [each for name in names for each in self._builds(name) if each.source == source]
+    def _components(self, source: str | None = None) -> list[Component]:
+        known = self.catalog.components
+        builds = (each for name in known.names for each in known.builds(name))
+        return [each for each in builds if source in (None, each.source)]
 
 
 def _key(where: str, url: str, fingerprint: str) -> Finding:

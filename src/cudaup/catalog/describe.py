@@ -99,16 +99,16 @@ def _gpu_of(catalog: Catalog, vm: Instance, named: Gpu | None) -> Gpu:
     if vm.attached:
         choices = vm.attached.split()
         for own in map(catalog.gpu, choices):
-            if named and _fits(named, own):
+            if named and _is_same_model(named, own):
                 return own
         raise BadInput(f"{vm} takes an attached GPU. Name it with --gpu: {', '.join(choices)}.")
     own = catalog.gpu(vm.gpu)
-    if named and not _fits(named, own):
+    if named and not _is_same_model(named, own):
         raise BadInput(f"{vm} has the {own.name}, but --gpu says {named.name}. Leave --gpu out.")
     return own
 
 
-def _fits(named: Gpu, own: Gpu) -> bool:
+def _is_same_model(named: Gpu, own: Gpu) -> bool:
     """An H100 NVL is an H100 and an sm_90 GPU, but an L40S is no L4."""
     alike = named.name.startswith("sm_") or f"{own.name} ".startswith(f"{named.name} ")
     return alike and named.capability == own.capability

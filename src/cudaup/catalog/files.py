@@ -38,8 +38,8 @@ def refreshed() -> Table:
     found = _user_file(path, json.loads)
     if not found:
         return {}
-    if unknown := sorted(found.keys() - _stems()):
-        meant = nearest(unknown[0], _stems())
+    if unknown := sorted(found.keys() - _bundled_names()):
+        meant = nearest(unknown[0], _bundled_names())
         raise BadInput(f"{path}: unknown key {unknown[0]!r}. The nearest valid key is {meant}.")
     return validate(dict[str, Table], found, str(path))
 
@@ -68,8 +68,8 @@ def layered(name: str, found: Table) -> Table:
 def check_file_names() -> None:
     """Refuse a file of the user's whose misspelt name would leave it unread."""
     for path in user_folder().glob("*.toml"):
-        typos = [stem for stem in _stems() if is_typo(path.stem.lower(), stem)]
-        if typos and path.stem not in _stems():
+        typos = [stem for stem in _bundled_names() if is_typo(path.stem.lower(), stem)]
+        if typos and path.stem not in _bundled_names():
             meant = nearest(path.stem.lower(), typos)
             raise BadInput(f"{path} is not one of the catalog's files. Did you mean {meant}.toml?")
 
@@ -86,7 +86,7 @@ def merge(base: Table, over: Table) -> Table:
     return merged
 
 
-def _stems() -> list[str]:
+def _bundled_names() -> list[str]:
     return sorted(path.stem for path in BUNDLED.glob("*.toml"))
 
 
@@ -99,7 +99,7 @@ def _check(name: str, table: Table, own: Table, where: str) -> None:
     formats.check_builds(name, table, where)
 
 
-def _plain(document: object) -> object:
+def _as_json_values(document: object) -> object:
     """Leave only what TOML and JSON share: dates become text, and a null is no value."""
     return json.loads(
         json.dumps(document, default=str),
@@ -109,7 +109,7 @@ def _plain(document: object) -> object:
 
 def _user_file(path: Path, parse: Callable[[str], object]) -> Table:
     try:
-        document = _plain(parse(path.read_text("utf-8-sig")))
+        document = _as_json_values(parse(path.read_text("utf-8-sig")))
     except FileNotFoundError:
         return {}
     except OSError as error:

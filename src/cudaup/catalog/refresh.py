@@ -15,7 +15,8 @@ from packaging.version import Version
 from cudaup.catalog import Catalog, files
 from cudaup.catalog.builds import releases
 from cudaup.catalog.files import Table
-from cudaup.catalog.remote import Web, Wheel, default_index
+from cudaup.catalog.index import File, read_releases, read_requirements
+from cudaup.catalog.remote import Web, default_index
 from cudaup.catalog.rows import series, version
 from cudaup.errors import BadInput, CudaupError
 
@@ -80,11 +81,12 @@ def _framework(catalog: Catalog, web: Web, index: str, name: str) -> Iterator[Fi
     if name == "jax":
         variants = files.read(name)["variant"].items()
         projects = {f"jax-{each}-plugin": each for each, row in variants if "links" not in row}
-    wheels: dict[Version, dict[str, list[Wheel]]] = defaultdict(lambda: defaultdict(list))
+    wheels: dict[Version, dict[str, list[File]]] = defaultdict(dict)
     for project, variant in projects.items():
-        for wheel in web.wheels(index, project):
-            if _is_new(wheel.version, list(known)) and _pythons([wheel]):
-                wheels[wheel.version][variant].append(wheel)
+        for each in read_releases(web, index, project):
+            for_linux = [file for file in each.files if _pythons([file])]
+            if each.is_final and for_linux and _is_new(each.version, list(known)):
+                wheels[each.version][variant] = for_linux
     for release in sorted(wheels):
         every = [wheel for group in wheels[release].values() for wheel in group]
         pythons = _pythons(every)
@@ -93,7 +95,8 @@ def _framework(catalog: Catalog, web: Web, index: str, name: str) -> Iterator[Fi
         parts = 2 if name == "torch" else None
         if release.release[:parts] > max(known).release[:parts]:
             needs = {
-                variant: web.requirements(group[0]) for variant, group in wheels[release].items()
+                variant: read_requirements(web, group[0])
+                for variant, group in wheels[release].items()
             }
             facts |= _libraries(name, last, needs)
         yield (
@@ -105,10 +108,10 @@ def _framework(catalog: Catalog, web: Web, index: str, name: str) -> Iterator[Fi
 def _is_new(release: Version, known: list[Version]) -> bool:
     """Tell whether a release follows the known ones. Some old ones are left out on purpose."""
     patches = [each for each in known if each.release[:2] == release.release[:2]]
-    return release > max(patches or known)
+    return not release.local and release > max(patches or known)
 
 
-def _pythons(wheels: list[Wheel]) -> list[Version]:
+def _pythons(wheels: list[File]) -> list[Version]:
     minors = {
         found[1]
         for wheel in wheels
@@ -119,7 +122,7 @@ def _pythons(wheels: list[Wheel]) -> list[Version]:
     return sorted(version(f"3.{minor}") for minor in minors)
 
 
-def _glibc(wheels: list[Wheel]) -> Table:
+def _glibc(wheels: list[File]) -> Table:
     platforms = " ".join(tag.platform for wheel in wheels for tag in wheel.tags)
     minors = re.findall(r"manylinux_2_(\d+)_x86_64", platforms)
     return {"glibc": f"2.{min(map(int, minors))}"} if minors else {}

@@ -1,32 +1,22 @@
-"""Reading package indexes and download servers from the controller."""
+"""HTTP from the controller, and the servers that it asks for packages."""
 
-import email
-import io
 import os
 import re
 import ssl
 import subprocess
 import sys
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import cache
 from http.cookiejar import DefaultCookiePolicy
-from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
-from packaging.requirements import Requirement
-from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from packaging.version import Version
 from requests.adapters import HTTPAdapter, Retry
 
 from cudaup.errors import CudaupError
 
 _TIMEOUT_S = (10, 60)
 _REDIRECTS = 20
-_USUAL_INDEX = r"default:\s+<?(https://[^\s)>]+)"
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 
 
@@ -36,13 +26,6 @@ class Missing(CudaupError):
 
 class Unreachable(CudaupError):
     """The server did not answer."""
-
-
-@dataclass(frozen=True)
-class Wheel:
-    version: Version
-    tags: frozenset[Tag]
-    url: str
 
 
 class Web:
@@ -65,15 +48,13 @@ class Web:
 
     def _request(self, method: str, url: str, headers: dict[str, str]) -> requests.Response:
         # An index's URL may hold a password, and requests' own messages repeat the URL.
-        parts = urlsplit(url)
-        shown = f"{parts.netloc.rpartition('@')[2]}{parts.path}"
         try:
             response = self._session.request(method, url, headers=headers, timeout=_TIMEOUT_S)
         except requests.RequestException as error:
-            raise Unreachable(f"Could not read {shown} ({type(error).__name__}).") from None
+            raise Unreachable(f"Could not read {shown(url)} ({type(error).__name__}).") from None
         if not response.ok:
             kind = Missing if response.status_code == 404 else CudaupError
-            raise kind(f"Could not read {shown} (HTTP {response.status_code}).")
+            raise kind(f"Could not read {shown(url)} (HTTP {response.status_code}).")
         return response
 
     def stream(
@@ -88,7 +69,7 @@ class Web:
             may_log_in = guard(url) if guard else True
             if _server(url) != server:
                 headers.pop("Authorization", None)
-            auth = _index_login(url) if may_log_in and "Authorization" not in headers else _as_it_is
+            auth = _index_login(url) if may_log_in and "Authorization" not in headers else _no_login
             response = self._session.get(
                 url,
                 headers=headers,
@@ -103,49 +84,6 @@ class Web:
             url = urljoin(url, response.headers["Location"])
         raise requests.TooManyRedirects
 
-    def wheels(self, index: str, project: str) -> Iterator[Wheel]:
-        """List the wheels of a project's final releases, leaving out yanked ones."""
-        url = f"{index.rstrip('/')}/{project}/"
-        for file in self.get(url, Accept="application/vnd.pypi.simple.v1+json").json()["files"]:
-            try:
-                _, release, _, tags = parse_wheel_filename(file["filename"])
-            except InvalidWheelFilename:
-                continue
-            if not (release.is_prerelease or release.local or file.get("yanked")):
-                yield Wheel(release, tags, urljoin(url, file["url"]))
-
-    def requirements(self, wheel: Wheel) -> list[Requirement]:
-        """Read a wheel's requirements by HTTP ranges: the whole of it is hundreds of megabytes."""
-        with zipfile.ZipFile(io.BufferedReader(_Remote(self, wheel.url), 1 << 18)) as archive:
-            (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", n))
-            metadata = email.message_from_bytes(archive.read(name))
-        return [Requirement(line) for line in metadata.get_all("Requires-Dist", [])]
-
-
-class _Remote(io.RawIOBase):
-    def __init__(self, web: Web, url: str) -> None:
-        self._web, self._url, self._position = web, url, 0
-        self._size = int(web.get(url, Range="bytes=0-0").headers["Content-Range"].split("/")[1])
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        end = min(self._size, self._position + len(buffer))
-        if end <= self._position:
-            return 0
-        data = self._web.get(self._url, Range=f"bytes={self._position}-{end - 1}").content
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
 
 def _server(url: str) -> tuple[str, str]:
     return urlsplit(without_login(url))[:2]
@@ -158,8 +96,8 @@ def _index_login(url: str) -> tuple[str, str] | None:
     return next(map(requests.utils.get_auth_from_url, own), None)
 
 
-def _as_it_is(request: requests.PreparedRequest) -> requests.PreparedRequest:
-    """Stands in for a login, so that requests takes none from .netrc."""
+def _no_login(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """Add no credentials. With `auth=None`, requests would take them from .netrc."""
     return request
 
 
@@ -181,22 +119,27 @@ def conda_forge() -> str:
 
 
 def default_index() -> str:
-    """Return the index that the user has set, else the usual one, which uv's help names."""
+    """Return the index that the user has set, else uv's default."""
     variables = filter(None, map(os.environ.get, _INDEX_VARIABLES))
     return (
         next(variables, None)
-        or _printed("pip config list", r"(?m)^\w+\.index-url='(.+)'")
-        or _printed("uv pip install --help", _USUAL_INDEX)
+        or _search_output("pip config list", r"(?m)^\w+\.index-url='(.+)'")
+        or _uv_index()
     )
 
 
 @cache
 def default_indexes() -> list[str]:
     """Return this machine's index, and the one that uv asks on a host that has set none."""
-    return [default_index(), _printed("uv pip install --help", _USUAL_INDEX)]
+    return [default_index(), _uv_index()]
 
 
-def _printed(command: str, pattern: str) -> str:
+@cache
+def _uv_index() -> str:
+    return _search_output("uv pip install --help", r"default:\s+<?(https://[^\s)>]+)")
+
+
+def _search_output(command: str, pattern: str) -> str:
     run = subprocess.run([sys.executable, "-m", *command.split()], capture_output=True, text=True)
     found = re.search(pattern, run.stdout)
     return found[1] if found else ""

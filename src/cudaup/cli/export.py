@@ -48,8 +48,10 @@ def export(kind: str, output: str, **flags: Any) -> None:
     from cudaup.project import formats
     from cudaup.project.solve import solve
 
-    if output != "-" and (Path(output).exists() or not Path(output).parent.is_dir()):
-        raise BadInput(f"{output} is there already, or its folder is not. Name a new file.")
+    if output != "-" and Path(output).exists():
+        raise BadInput(f"{output} exists already. Name a new file.")
+    if not Path(output).parent.is_dir():
+        raise BadInput(f"There is no folder {Path(output).parent} to write to.")
     known = catalog.load()
     request = settings.parse(options.given(flags), known, strict=True)
     if not (request.frameworks or request.has_packages):
@@ -60,5 +62,5 @@ def export(kind: str, output: str, **flags: Any) -> None:
     text = formats.WRITERS[kind](stack, machine)
     with click.open_file(output, "w", encoding="utf-8", atomic=True) as file:
         file.write(text)
-    for gap in formats.gaps(stack) if kind != "dockerfile" else ():
-        click.echo("\n".join(wrap("Note: ", gap)), err=True)
+    for step in formats.remaining_steps(stack) if kind != "dockerfile" else ():
+        click.echo("\n".join(wrap("Note: ", step)), err=True)

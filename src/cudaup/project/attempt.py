@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from cudaup.catalog import Catalog
 from cudaup.catalog.ecosystem import Ecosystem, GpuLibrary, LibraryBuild
+from cudaup.catalog.index import PackageIndex
 from cudaup.catalog.rows import FrameworkBuild, series
 from cudaup.errors import Conflict
 from cudaup.model.machine import Machine
@@ -31,14 +32,12 @@ from cudaup.project.candidates import (
 from cudaup.project.dates import Cutoff
 from cudaup.project.demands import LEAD_ORDER, Demands
 from cudaup.project.files.project import Dependency, Origin, Project
-from cudaup.project.index import PackageIndex
 from cudaup.project.previous import Previous
 from cudaup.project.pylock import Package
 from cudaup.project.wheels import WheelSolver
 
-# Each try runs uv, for seconds. A project that fails this often has a fault of its own.
+# Releases to try from each source of builds. Each try runs uv, for seconds.
 _RELEASE_TRIES = 3
-"""For each source of builds."""
 
 
 @dataclass(frozen=True)
@@ -129,17 +128,18 @@ class Attempt:
     def best_build(self) -> FrameworkBuild | None:
         """The first framework's build that would be taken if any Python would do."""
         request = self.context.request
-        working = self._working(*self._choices(python=None), request)
+        working = self._runnable(*self._choices(python=None), request)
         return next((candidate.lead for candidate, _ in working), None)
 
     def solve(self) -> Solution:
+        """Solve the packages around each candidate in turn, until that succeeds."""
         cutoff, packages = self.probe
         found = _versions(packages)
         builds, libraries = self._choices(self.python)
         request = replace(self.context.request, python=python_constraint(self.python))
         failures = []
         tries: Counter[object] = Counter()
-        for candidate, stack in self._working(builds, libraries, request):
+        for candidate, stack in self._runnable(builds, libraries, request):
             lead = candidate.lead
             source = lead and (bool(lead.index), conda.supplies(lead))
             release = lead and (lead.version.release[:2], lead.variant)
@@ -147,7 +147,9 @@ class Attempt:
                 continue
             tries.update([release, source])
             try:
-                return self._complete(candidate, stack, self._moved(cutoff, stack, found), found)
+                return self._solve_around(
+                    candidate, stack, self._cutoff_for(cutoff, stack, found), found
+                )
             except Conflict as conflict:
                 failures.append(conflict)
         raise failures[0] if failures else self._why_none(builds, libraries)
@@ -158,8 +160,8 @@ class Attempt:
 
     @cached_property
     def probe(self) -> tuple[Cutoff | None, list[Package]]:
-        """Solve with no thought of GPUs, to learn what the project brings and of which time."""
-        project = demands.free_nvidia_pins(self.demands.project, self.context.ecosystem)
+        """Solve without regard to GPUs, to learn the project's date and all its dependencies."""
+        project = demands.without_nvidia_pins(self.demands.project, self.context.ecosystem)
         for name in self.demands.named:
             if not self._has_build(name):
                 raise self._why_none({name: []}, {})
@@ -178,7 +180,7 @@ class Attempt:
                 failures.append(conflict)
                 continue
             return cutoff, packages
-        raise self._dated(failures[-1], cutoffs[-1])
+        raise self._with_circumstances(failures[-1], cutoffs[-1])
 
     def _choices(self, python: str | None) -> tuple[Builds, Libraries]:
         """The builds of each framework and GPU library that the probe found, best first."""
@@ -202,12 +204,12 @@ class Attempt:
         builds = [each for each in builds if each.arch == context.machine.arch]
         builds = [each for each in builds if not python or python in each.pythons]
         builds = ranked(builds, demand, newest)
-        timely = [build for build in builds if build.version <= newest]
+        contemporary = [build for build in builds if build.version <= newest]
         leads = not any(
             other in self.demands.named for other in LEAD_ORDER[: LEAD_ORDER.index(name)]
         )
         # Only a default date gives way to a GPU that needs a later release.
-        return timely if timely and (context.request.as_of or not leads) else builds
+        return contemporary if contemporary and (context.request.as_of or not leads) else builds
 
     def _library_builds(self, library: GpuLibrary, newest: Version) -> list[LibraryBuild]:
         lines = self.demands.project.lines_of(library.package)
@@ -217,7 +219,7 @@ class Attempt:
         releases = [each.version for each in self.context.index.releases(library.package)]
         return library_builds(library, [newest, *releases], specifier) or list(library.builds[-1:])
 
-    def _working(
+    def _runnable(
         self, builds: Builds, libraries: Libraries, request: Request
     ) -> Iterator[tuple[Candidate, Stack]]:
         """The candidates that this machine can run, best first.
@@ -239,35 +241,37 @@ class Attempt:
                 yield candidate, stack
         yield from last
 
-    def _moved(
+    def _cutoff_for(
         self, cutoff: Cutoff | None, stack: Stack, found: dict[str, Version]
     ) -> Cutoff | None:
-        """A framework that is held to one release dates the project as a pin would."""
+        """Move the date as a pin would, if the project or the GPU limits a framework's release."""
         if self.context.request.as_of or (self.cutoff and not cutoff):
             return cutoff
         pins = []
         for each in stack.frameworks:
-            is_held = Version(each.version) != found[each.name]
+            is_substitute = Version(each.version) != found[each.name]
             is_limited = cutoff or self.demands.frameworks[each.name].specifier
-            if is_held or (is_limited and not self.previous):
+            if is_substitute or (is_limited and not self.previous):
                 line = Requirement(f"{each.name}=={each.version}")
                 pins.append(Dependency(line, Origin(f"{each.name} {each.version}")))
         if not pins:
             return cutoff
         return dates.latest(cutoff, dates.default_cutoff([*self.lines, *pins], self.context.index))
 
-    def _complete(
+    def _solve_around(
         self, candidate: Candidate, stack: Stack, cutoff: Cutoff | None, found: dict[str, Version]
     ) -> Solution:
         """Solve the packages around a candidate's frameworks."""
         context, known, written = self.context, self.context.ecosystem, self.demands.project
-        project = demands.free_nvidia_pins(written, known) if candidate.lead else written
+        project = demands.without_nvidia_pins(written, known) if candidate.lead else written
         project = project.without(*candidate.builds)
         stack, notes = problems.without_overridden(stack, project)
         specs, from_conda = conda.packages(
             project, candidate.lead, found, self.python, context.machine
         )
-        problem = self._problem(project, cutoff, [*problems.other_tensorflow(stack), *from_conda])
+        problem = self._problem(
+            project, cutoff, [*problems.unchosen_tensorflow(stack), *from_conda]
+        )
         problem = problems.with_stack(problem, stack, candidate, known)
         try:
             packages = context.solver.solve(problem, written)
@@ -279,21 +283,21 @@ class Attempt:
                 lines = [*problem.requirements, *known.extension_tools]
                 packages = context.solver.solve(replace(problem, requirements=lines), written)
         except Conflict as conflict:
-            raise self._dated(conflict, cutoff) from None
-        notes = [*self.demands.notes, *_held(stack, found), *notes]
+            raise self._with_circumstances(conflict, cutoff) from None
+        notes = [*self.demands.notes, *_substitution_notes(stack, found), *notes]
         if self.previous:
             notes.append("Installed versions stay if they can. cuda_as_of=today takes the newest.")
         return Solution(
-            stack,
-            candidate,
-            self.python,
-            written,
-            packages,
-            specs,
-            from_conda,
-            cutoff,
-            compiles,
-            notes,
+            stack=stack,
+            candidate=candidate,
+            python=self.python,
+            project=written,
+            packages=packages,
+            conda=specs,
+            from_conda=from_conda,
+            cutoff=cutoff,
+            needs_nvcc=compiles,
+            notes=notes,
         )
 
     def _compiles(self, packages: Sequence[Package], project: Project) -> bool:
@@ -307,14 +311,16 @@ class Attempt:
 
     def _problem(self, project: Project, cutoff: Cutoff | None, excluded: list[str]) -> uv.Problem:
         context = self.context
-        problem = problems.of(project, self.python, context.machine, excluded, context.ecosystem)
+        problem = problems.for_project(
+            project, self.python, context.machine, excluded, context.ecosystem
+        )
         if self.previous:
             problem = replace(problem, preferred=self.previous.pins)
         if not cutoff:
             return problem
-        return problems.dated(problem, project, cutoff.day, context.index, context.ecosystem)
+        return problems.with_date(problem, project, cutoff.day, context.index, context.ecosystem)
 
-    def _dated(self, conflict: Conflict, cutoff: Cutoff | None) -> Conflict:
+    def _with_circumstances(self, conflict: Conflict, cutoff: Cutoff | None) -> Conflict:
         when = " and the packages of {as_of}; cuda_as_of sets another date." if cutoff else "."
         fields = {"python": self.python, "as_of": cutoff and cutoff.day}
         return Conflict(
@@ -334,7 +340,7 @@ class Attempt:
         )
 
 
-def _held(stack: Stack, found: dict[str, Version]) -> Iterator[str]:
+def _substitution_notes(stack: Stack, found: dict[str, Version]) -> Iterator[str]:
     for each in stack.frameworks:
         if Version(each.version) != found[each.name]:
             yield (

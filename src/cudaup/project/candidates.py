@@ -25,7 +25,7 @@ Libraries = Mapping[GpuLibrary, Sequence[LibraryBuild]]
 @dataclass(frozen=True)
 class Candidate:
     builds: Builds = field(default_factory=dict)
-    """By framework. The first, the lead, has one build, with which all the others can live."""
+    """By framework. The first, the lead, has one build, and the others are compatible with it."""
     libraries: Mapping[GpuLibrary, LibraryBuild] = field(default_factory=dict)
     runtime: Runtime | None = None
     """What the libraries load, where there is no framework."""
@@ -65,8 +65,7 @@ class Candidate:
             stack = resolver.attempt(archived, machine, catalog.only(self.builds))
         if stack and self.lead:
             return sharing.share_wheels(stack, self.lead.framework, catalog.ecosystem)
-        wheels_suffice = request.source == "wheels" or (request.source == "auto" and request.prefix)
-        if stack and wheels_suffice and not needs_nvcc:
+        if stack and resolver.wheels_suffice(request) and not needs_nvcc:
             # As with a framework, a prefix gets NVIDIA's wheels and no toolkit.
             cudnn = stack.cudnn if self.runtime and self.runtime.cudnn else None
             return replace(
@@ -91,14 +90,16 @@ def ranked(
         if demand.specifier.contains(build.version) and demand.variant in (None, build.variant)
     ]
     later = sorted((b for b in allowed if newest and b.version > newest), key=lambda b: b.version)
-    timely = sorted((b for b in allowed if b not in later), key=lambda b: b.version, reverse=True)
+    contemporary = sorted(
+        (b for b in allowed if b not in later), key=lambda b: b.version, reverse=True
+    )
 
     def source(build: FrameworkBuild) -> tuple[bool, bool]:
         return (bool(demand.preferred) and build.variant != demand.preferred, bool(build.index))
 
     # Where both would do, TensorFlow takes NVIDIA's wheels before a toolkit.
-    timely.sort(key=lambda build: (build.version, build.variant is not None), reverse=True)
-    return sorted(timely, key=source) + sorted(later, key=source)
+    contemporary.sort(key=lambda build: (build.version, build.variant is not None), reverse=True)
+    return sorted(contemporary, key=source) + sorted(later, key=source)
 
 
 def candidates(builds: Builds, libraries: Libraries) -> Iterator[Candidate]:
@@ -108,7 +109,7 @@ def candidates(builds: Builds, libraries: Libraries) -> Iterator[Candidate]:
         return
     first, *others = builds
     for lead in builds[first]:
-        beside = {name: list(sharing.beside(lead, builds[name])) for name in others}
+        beside = {name: list(sharing.compatible_builds(lead, builds[name])) for name in others}
         chosen = _libraries(libraries, Runtime.of(lead))
         if all(beside.values()) and chosen is not None:
             yield Candidate({first: [lead], **beside}, chosen)
@@ -136,7 +137,7 @@ def _libraries(libraries: Libraries, runtime: Runtime) -> dict[GpuLibrary, Libra
     """For each, its newest build for this CUDA, else the nearest that can be loaded beside it."""
     chosen = {}
     for library, builds in libraries.items():
-        suitable = [build for build in builds if sharing.suits(build, runtime)]
+        suitable = [build for build in builds if sharing.is_compatible(build, runtime)]
         if not suitable:
             return None
         chosen[library] = min(suitable, key=lambda build: abs(build.cuda - runtime.cuda))

@@ -15,6 +15,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudaup.catalog.ecosystem import Ecosystem
+from cudaup.catalog.index import PackageIndex
 from cudaup.catalog.rows import CompiledArchs, FrameworkBuild, Span
 from cudaup.errors import Conflict, Reason
 from cudaup.model.machine import Machine
@@ -22,7 +23,6 @@ from cudaup.model.stack import TORCH_FAMILY
 from cudaup.project import conda_forge
 from cudaup.project.demands import LEAD_ORDER
 from cudaup.project.files.project import CondaDependency, Dependency, Project
-from cudaup.project.index import PackageIndex
 
 
 def translate(project: Project, index: PackageIndex, ecosystem: Ecosystem, arch: str) -> Project:

@@ -37,16 +37,16 @@ class Record:
 
 def solve(specs: Sequence[str], machine: Machine) -> list[Record]:
     """The packages that meet these specs on a host, or a Conflict."""
-    return _ask(tuple(specs), machine.arch, str(machine.glibc))
+    return _run_rattler(tuple(specs), machine.arch, str(machine.glibc))
 
 
 def records(names: Sequence[str], arch: str) -> list[Record]:
     """Every build of these packages."""
-    return _ask(tuple(names), arch, "") if names else []
+    return _run_rattler(tuple(names), arch, "") if names else []
 
 
 @cache
-def _ask(specs: tuple[str, ...], arch: str, glibc: str) -> list[Record]:
+def _run_rattler(specs: tuple[str, ...], arch: str, glibc: str) -> list[Record]:
     command = [sys.executable, "-m", __name__, arch, glibc, *specs]
     run = subprocess.run(command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if not run.returncode:
@@ -59,7 +59,7 @@ def _ask(specs: tuple[str, ...], arch: str, glibc: str) -> list[Record]:
     raise CudaupError(f"Could not read conda-forge ({run.stdout or run.returncode}).")
 
 
-async def _answer(arch: str, glibc: str, *texts: str) -> list[Any]:
+async def _query(arch: str, glibc: str, *texts: str) -> list[Any]:
     """Solve for a host with this glibc. With none, list the packages' builds."""
     import rattler
 
@@ -93,7 +93,7 @@ async def _answer(arch: str, glibc: str, *texts: str) -> list[Any]:
 
 if __name__ == "__main__":
     try:
-        text, status = json.dumps(asyncio.run(_answer(*sys.argv[1:]))), 0
+        text, status = json.dumps(asyncio.run(_query(*sys.argv[1:]))), 0
     except Exception as error:  # rattler's errors share no base class, and may quote a password.
         text, status = type(error).__name__, 1
     print(text, end="", flush=True)

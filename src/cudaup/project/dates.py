@@ -1,17 +1,17 @@
-"""A project's own time, and the Python that was usual then."""
+"""The date as of which a project's packages are taken, and the Python that was usual then."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 from cudaup.catalog.ecosystem import Ecosystem
+from cudaup.catalog.index import PackageIndex, Release
 from cudaup.project.files.project import Dependency, Project
-from cudaup.project.index import PackageIndex, Release
 
 # Packages that belong together are uploaded hours apart, as torchvision is after torch.
 _MARGIN = timedelta(days=2)
 # Packages take this long to publish wheels for a new Python, and drop it at its end of life.
-_SETTLED = (timedelta(days=270), timedelta(days=5 * 365))
+_COMMON_AGES = (timedelta(days=270), timedelta(days=5 * 365))
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def latest(*cutoffs: Cutoff | None) -> Cutoff | None:
 def written_for_old_api(
     project: Project, index: PackageIndex, known: Ecosystem
 ) -> Dependency | None:
-    """The line of an undated project whose floor is in a series that later ones broke with."""
+    """In an undated project, find a lower bound from before an API change: `tensorflow>=1.11`."""
     if default_cutoff(project.dependencies + project.locked, index):
         return None
     for line in project.dependencies:
@@ -54,7 +54,7 @@ def written_for_old_api(
 
 
 def _is_outdated(line: Dependency, index: PackageIndex) -> bool:
-    final = [r for r in index.releases(line.name) if not (r.version.is_prerelease or r.yanked)]
+    final = [each for each in index.releases(line.name) if each.is_final]
     return bool(final) and not line.specifier.contains(final[-1].version)
 
 
@@ -69,6 +69,6 @@ def without_wheels(releases: Iterable[Sequence[Release]], python: str, arch: str
     return sum(not any(each.has_wheel(python, arch) for each in group) for group in releases)
 
 
-def is_settled(released: date | None, day: date) -> bool:
+def was_common(released: date | None, day: date) -> bool:
     """Whether a Python that was released then was in common use on this day."""
-    return released is not None and _SETTLED[0] <= day - released <= _SETTLED[1]
+    return released is not None and _COMMON_AGES[0] <= day - released <= _COMMON_AGES[1]

@@ -69,10 +69,10 @@ def demands(
 ) -> Demands:
     """Apply the markers, take the builds off the lines, and let the settings override the files."""
     ecosystem = catalog.ecosystem
-    project = _by_name(_for_host(project, python, arch).without(*ecosystem.ignored))
+    project = _without_framework_urls(_for_host(project, python, arch).without(*ecosystem.ignored))
     named = _torch_build(str(line.specifier) for line in project.lines_of("torch"))
     variants = {"torch": None if request.cuda else named}
-    project, notes = _plain(project, ecosystem), list(project.notes)
+    project, notes = _without_variants(project, ecosystem), list(project.notes)
     for name, constraint in request.frameworks:
         allowed = [each for each in catalog.versions(name) if constraint.allows(each)]
         overridden = [
@@ -97,18 +97,19 @@ def demands(
     )
 
 
-def free_nvidia_pins(project: Project, ecosystem: Ecosystem) -> Project:
-    """A freeze or a lock pins the libraries of one build, which may not be this host's."""
+def without_nvidia_pins(project: Project, ecosystem: Ecosystem) -> Project:
+    """Drop pins of NVIDIA's wheels: a freeze has one build's, which may not be this host's."""
     wheels = [*ecosystem.wheels.all, "cuda-bindings"]
     pinned = [name for name in wheels if any(line.is_pin for line in project.lines_of(name))]
     return project.without(*pinned)
 
 
 def _for_host(project: Project, python: str, arch: str) -> Project:
+    """Keep the lines whose markers hold, and drop the markers."""
+
     def kept(lines: tuple[Dependency, ...]) -> tuple[Dependency, ...]:
-        return tuple(
-            _edit(each) for each in lines if applies(each.requirement.marker, python, arch)
-        )
+        applying = (each for each in lines if applies(each.requirement.marker, python, arch))
+        return tuple(each.with_specifier(each.specifier) for each in applying)
 
     return replace(
         project,
@@ -122,15 +123,8 @@ def _for_host(project: Project, python: str, arch: str) -> Project:
     )
 
 
-def _edit(line: Dependency, specifier: object = None) -> Dependency:
-    """The line without its marker, and perhaps with another specifier."""
-    extras = f"[{','.join(sorted(line.requirement.extras))}]" if line.requirement.extras else ""
-    text = f"{line.name}{extras}{line.specifier if specifier is None else specifier}"
-    return replace(line, requirement=Requirement(text))
-
-
-def _by_name(project: Project) -> Project:
-    """A framework's wheel by its URL suits one Python only, so it is taken for its release."""
+def _without_framework_urls(project: Project) -> Project:
+    """Replace the URL of a framework's wheel, which suits one Python only, with its release."""
 
     def release(source: Source) -> Dependency | None:
         found = _WHEEL.match(source.location) if FRAMEWORK_INDEX.search(source.location) else None
@@ -147,11 +141,11 @@ def _torch_build(texts: Iterable[str]) -> str | None:
     return next((found[1] for text in texts if (found := re.search(r"[+/](cu\d+)", text))), None)
 
 
-def _plain(project: Project, ecosystem: Ecosystem) -> Project:
+def _without_variants(project: Project, ecosystem: Ecosystem) -> Project:
     """Name each framework by its own name, and leave its build to the resolver."""
     has_jax = any(line.specifier for line in project.lines_of("jax"))
 
-    def plain(line: Dependency) -> Dependency:
+    def normalised(line: Dependency) -> Dependency:
         name = ecosystem.aliases.get(line.name, line.name)
         specifier = re.sub(r"\+[\w.]+", "", str(line.specifier)).replace("===", "==")
         if name == "jax" and line.name != name and has_jax:
@@ -162,18 +156,18 @@ def _plain(project: Project, ecosystem: Ecosystem) -> Project:
                 Requirement(name + specifier), line.origin, line.hashes if same else ()
             )
         if name in COMPANIONS and specifier != str(line.specifier):
-            return replace(_edit(line, specifier), hashes=())
+            return replace(line.with_specifier(specifier), hashes=())
         return line
 
     return replace(
         project,
-        dependencies=tuple(map(plain, project.dependencies)),
-        constraints=tuple(map(plain, project.constraints)),
-        locked=tuple(map(plain, project.locked)),
+        dependencies=tuple(map(normalised, project.dependencies)),
+        constraints=tuple(map(normalised, project.constraints)),
+        locked=tuple(map(normalised, project.locked)),
     )
 
 
 def _unpinned(project: Project, *names: str) -> Project:
     wanted = [each for each in project.dependencies if each.name in names]
-    free = tuple(replace(_edit(each, ""), hashes=()) for each in wanted)
+    free = tuple(replace(each.with_specifier(""), hashes=()) for each in wanted)
     return project.without(*names) + Project(dependencies=free)

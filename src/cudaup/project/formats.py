@@ -15,7 +15,7 @@ def requirements(stack: Stack, machine: Machine) -> str:
     lines = list(packages.pinned)
     if not all(" --hash" in line for line in lines):  # pip takes hashes for all, or for none.
         lines = [line.partition(" --hash")[0] for line in lines]
-    notes = [f"{_title(stack)} Install it with --no-deps.", *gaps(stack)]
+    notes = [f"{_title(stack)} Install it with --no-deps.", *remaining_steps(stack)]
     lines = [*(f"# {note}" for note in notes), *packages.indexes, *lines]
     return "".join(line.replace(" --hash", " \\\n    --hash") + "\n" for line in lines)
 
@@ -24,7 +24,7 @@ def pylock(stack: Stack, machine: Machine) -> str:
     packages = _packages(stack)
     lines = [*packages.indexes, *(line.partition(" --hash")[0] for line in packages.pinned)]
     text = uv.pylock(uv.Problem(packages.python, machine, lines), "--no-deps", "--no-header")
-    return "".join(f"# {note}\n" for note in (_title(stack), *gaps(stack))) + text
+    return "".join(f"# {note}\n" for note in (_title(stack), *remaining_steps(stack))) + text
 
 
 def dockerfile(stack: Stack, machine: Machine) -> str:
@@ -32,8 +32,8 @@ def dockerfile(stack: Stack, machine: Machine) -> str:
     if beyond := list(_beyond_wheels(stack)):
         reason = Reason(
             "not-only-wheels",
-            "A Dockerfile of wheels would not do. {gap} Run `cudaup apply` in the image instead.",
-            gap=beyond[0],
+            "A Dockerfile of wheels would not do. {need} Run `cudaup apply` in the image instead.",
+            need=beyond[0],
         )
         raise Conflict(reason)
     # The slim image has no compiler, which source packages and torch.compile need.
@@ -60,7 +60,7 @@ WRITERS: dict[str, Callable[[Stack, Machine], str]] = {
 }
 
 
-def gaps(stack: Stack) -> list[str]:
+def remaining_steps(stack: Stack) -> list[str]:
     """What `apply` would do besides installing these packages."""
     found = list(_beyond_wheels(stack))
     if local := [each.location for each in _packages(stack).sources if not each.extension]:

@@ -8,15 +8,15 @@ from datetime import date
 from packaging.requirements import Requirement
 
 from cudaup.catalog.ecosystem import Ecosystem
+from cudaup.catalog.index import PackageIndex
 from cudaup.model.machine import Machine
 from cudaup.model.stack import TORCH_FAMILY, Stack
 from cudaup.project import uv
 from cudaup.project.candidates import Candidate
 from cudaup.project.files.project import Project
-from cudaup.project.index import PackageIndex
 
 
-def of(
+def for_project(
     project: Project, python: str, machine: Machine, excluded: Sequence[str], known: Ecosystem
 ) -> uv.Problem:
     # An index may have a stranger's package by the name of one of the project's own.
@@ -33,7 +33,7 @@ def of(
     )
 
 
-def dated(
+def with_date(
     problem: uv.Problem, project: Project, day: date, index: PackageIndex, known: Ecosystem
 ) -> uv.Problem:
     """Hold to a date all but pins, build tools and NVIDIA's wheels, which follow the GPU."""
@@ -50,7 +50,7 @@ def without_overridden(stack: Stack, project: Project) -> tuple[Stack, list[str]
     """Drop the catalog's limits on packages that the project pins otherwise, and say so."""
     notes = []
 
-    def stands(line: str) -> bool:
+    def is_kept(line: str) -> bool:
         ours = Requirement(line)
         for theirs in project.lines_of(ours.name):
             pinned = [s.version.removesuffix(".*") for s in theirs.specifier if s.operator == "=="]
@@ -62,16 +62,16 @@ def without_overridden(stack: Stack, project: Project) -> tuple[Stack, list[str]
     frameworks = (
         replace(
             each,
-            requirements=tuple(filter(stands, each.requirements)),
-            build_tools=tuple(filter(stands, each.build_tools)),
-            constraints=tuple(filter(stands, each.constraints)),
+            requirements=tuple(filter(is_kept, each.requirements)),
+            build_tools=tuple(filter(is_kept, each.build_tools)),
+            constraints=tuple(filter(is_kept, each.constraints)),
         )
         for each in stack.frameworks
     )
     return replace(stack, frameworks=tuple(frameworks)), notes
 
 
-def other_tensorflow(stack: Stack) -> list[str]:
+def unchosen_tensorflow(stack: Stack) -> list[str]:
     """`tensorflow` and `tensorflow-gpu` have the same files, so only the chosen one may come."""
     chosen = {Requirement(line).name for each in stack.frameworks for line in each.requirements}
     return [name for name in ("tensorflow", "tensorflow-gpu") if name not in chosen]

@@ -1,20 +1,20 @@
-"""The search for a project's Python: the one of its time that needs least compiling."""
+"""The search for a project's Python: one that was usual at its date, with wheels for most."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
 from packaging.version import Version
 
+from cudaup.catalog.index import Release
 from cudaup.catalog.rows import FrameworkBuild, series
 from cudaup.errors import Conflict, Reason
 from cudaup.project import dates
 from cudaup.project.attempt import Attempt, Context, Solution
 from cudaup.project.demands import LEAD_ORDER
 from cudaup.project.files.project import Origin
-from cudaup.project.index import Release
 
 # Each try runs uv, for seconds. A project that fails this often has a fault of its own.
-_TRIES = 3
+_PYTHON_TRIES = 3
 
 
 def search(context: Context) -> Solution:
@@ -28,7 +28,7 @@ def search(context: Context) -> Solution:
         releases = [context.index.release(each.name, str(each.version)) for each in sdists]
         attempts.sort(key=lambda attempt: _rank(attempt, build, list(filter(None, releases))))
     failures = []
-    for attempt in attempts[:_TRIES]:
+    for attempt in attempts[:_PYTHON_TRIES]:
         try:
             return attempt.solve()
         except Conflict as conflict:
@@ -72,7 +72,7 @@ def _rank(
         dates.without_wheels(groups, python, context.machine.arch),
         bool(attempt.previous and python != attempt.previous.python),
         bool(build and python == build.partial_python),
-        not dates.is_settled(context.ecosystem.pythons.get(python), day or context.ecosystem.date),
+        not dates.was_common(context.ecosystem.pythons.get(python), day or context.ecosystem.date),
         python not in [series(each.version) for each in context.machine.pythons],
         -Version(python).minor,
     )

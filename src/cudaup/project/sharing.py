@@ -1,4 +1,4 @@
-"""When frameworks and GPU libraries can live in one process, and what each then installs.
+"""When frameworks and GPU libraries can run in one process, and what each then installs.
 
 A process loads one library of each soname, and cuDNN's soname has its own major release in it and
 not CUDA's. So two packages agree if they take the same majors of both, or different cuDNNs.
@@ -31,7 +31,9 @@ class Runtime:
         return f"CUDA {self.cuda}" + (f" with cuDNN {self.cudnn}" if self.cudnn else "")
 
 
-def beside(lead: FrameworkBuild, builds: Sequence[FrameworkBuild]) -> Iterator[FrameworkBuild]:
+def compatible_builds(
+    lead: FrameworkBuild, builds: Sequence[FrameworkBuild]
+) -> Iterator[FrameworkBuild]:
     """Another framework's builds that can share a process with `lead`, narrowed so that they do."""
     assert lead.cuda.low and lead.cudnn.low
     ours = Runtime.of(lead)
@@ -44,16 +46,16 @@ def beside(lead: FrameworkBuild, builds: Sequence[FrameworkBuild]) -> Iterator[F
                 yield build
         elif theirs.cuda == ours.cuda:
             # It loads a toolkit, and so will `lead`: that must be no older than its own wheels.
-            cudnn = _from(build.cudnn, lead.cudnn) if theirs == ours else build.cudnn
-            cuda = _from(build.cuda, lead.cuda)
+            cudnn = _at_least(build.cudnn, lead.cudnn) if theirs == ours else build.cudnn
+            cuda = _at_least(build.cuda, lead.cuda)
             if cuda.low and cudnn.low and cuda.low in cuda and cudnn.low in cudnn:
                 yield replace(build, cuda=cuda, cudnn=cudnn)
         elif theirs.cudnn != ours.cudnn:
             yield build
 
 
-def suits(library: LibraryBuild, runtime: Runtime) -> bool:
-    """Whether a GPU library can be loaded beside a framework, with the driver that suits that."""
+def is_compatible(library: LibraryBuild, runtime: Runtime) -> bool:
+    """Whether a GPU library can be loaded beside a framework, with a driver that suits that."""
     if library.cudnn is None:
         return library.cuda <= runtime.cuda or runtime.cuda < 11
     if library.cuda == runtime.cuda:
@@ -65,7 +67,7 @@ def share_wheels(stack: Stack, lead: str, ecosystem: Ecosystem) -> Stack:
     """Drop the other frameworks' own pins of NVIDIA's wheels, so that the lead's decide."""
     [leader] = [each for each in stack.frameworks if each.name == lead]
     frameworks = tuple(
-        each if each is leader or each.uses_toolkit else _following(each, leader, ecosystem)
+        each if each is leader or each.uses_toolkit else _with_wheels_of(each, leader, ecosystem)
         for each in stack.frameworks
     )
     if stack.cuda.source != "wheels":
@@ -74,7 +76,7 @@ def share_wheels(stack: Stack, lead: str, ecosystem: Ecosystem) -> Stack:
     return replace(stack, frameworks=frameworks, cuda=cuda, cudnn=cudnn)
 
 
-def _following(framework: Framework, leader: Framework, ecosystem: Ecosystem) -> Framework:
+def _with_wheels_of(framework: Framework, leader: Framework, ecosystem: Ecosystem) -> Framework:
     nvidia = ecosystem.wheels.all
     own, *lines = (line for line in framework.requirements if Requirement(line).name not in nvidia)
     if framework.name == "tensorflow":  # Its extra pins them too, where JAX's sets floors.
@@ -85,6 +87,6 @@ def _following(framework: Framework, leader: Framework, ecosystem: Ecosystem) ->
     return replace(framework, requirements=(own, *lines), cuda=leader.cuda, cudnn=leader.cudnn)
 
 
-def _from(span: Span, floor: Span) -> Span:
+def _at_least(span: Span, floor: Span) -> Span:
     assert span.low and floor.low
     return Span(max(span.low, floor.low), span.high)

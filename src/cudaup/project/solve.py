@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 
 from cudaup import resolve as resolver
 from cudaup.catalog import Catalog
+from cudaup.catalog.index import PackageIndex
 from cudaup.errors import Conflict, CudaupError, Suggestion
 from cudaup.model.machine import Machine
 from cudaup.model.packages import PackageSet
@@ -20,7 +21,6 @@ from cudaup.project import conda, conflicts, dates, explain, inputs, snapshot
 from cudaup.project.attempt import Context, Solution
 from cudaup.project.demands import FRAMEWORK_INDEX
 from cudaup.project.files.project import Dependency, Origin, Project
-from cudaup.project.index import PackageIndex
 from cudaup.project.previous import Previous, relocated
 from cudaup.project.search import search
 from cudaup.project.wheels import WheelSolver

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urldefrag, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from cudaup.catalog.index import PackageIndex
 from cudaup.errors import Conflict, CudaupError, Reason
 from cudaup.project import metadata, uv
 from cudaup.project.files.project import Project, Source
-from cudaup.project.index import PackageIndex
 from cudaup.project.pylock import Package
 
 _LARGEST_SDIST = 200 << 20
@@ -20,7 +20,7 @@ _LARGEST_SDIST = 200 << 20
 
 @dataclass
 class WheelSolver:
-    """It remembers what it has learnt of such packages, for the next problem."""
+    """Runs uv, and remembers its workarounds for the next problem."""
 
     index: PackageIndex
     assumed: dict[str, list[str]] = field(default_factory=dict)
@@ -50,18 +50,18 @@ class WheelSolver:
         files = (file for release in self.index.releases(package.name) for file in release.files)
         compiled = (file for file in files if any(tag.platform != "any" for tag in file.tags))
         day = problem.exempt.get(package.name, problem.as_of)
-        timely = (file for file in compiled if not day or (file.uploaded or day) <= day)
-        return any(file.suits(problem.python, problem.machine.arch) for file in timely)
+        contemporary = (file for file in compiled if not day or (file.uploaded or day) <= day)
+        return any(file.suits(problem.python, problem.machine.arch) for file in contemporary)
 
     def _solve(self, problem: uv.Problem, project: Project) -> list[Package]:
         while True:
-            sources = [each for each in project.sources if self._can_ask(each)]
+            sources = [each for each in project.sources if self._uv_can_read(each)]
             needs_torch = ["torch" for each in project.sources if self.unbuilt.get(each.location)]
             lines = [*problem.requirements, *map(str, sources), *needs_torch]
             try:
                 return uv.solve(replace(problem, requirements=lines, metadata=self.assumed))
             except uv.Unsolved as failure:
-                if not self._learn(failure, sources):
+                if not self._work_around(failure, sources):
                     raise _explained(failure, project) from None
 
     def is_extension(self, package: Package) -> bool:
@@ -77,14 +77,14 @@ class WheelSolver:
             and metadata.fetch(sdist.url).has_cuda
         )
 
-    def _can_ask(self, source: Source) -> bool:
+    def _uv_can_read(self, source: Source) -> bool:
         return not (source.is_listed or source.is_extension or source.location in self.unbuilt)
 
-    def _learn(self, failure: uv.Unsolved, sources: Sequence[Source]) -> bool:
-        """Note a way round a failure. False if there is none that has not been tried."""
+    def _work_around(self, failure: uv.Unsolved, sources: Sequence[Source]) -> bool:
+        """Record a workaround for a failure. False if there is none that has not been tried."""
         releases = failure.unparsed
         if (failed := failure.unbuilt) and failed not in self.unbuilt:
-            if source := next((each for each in sources if _is_meant(each, failed)), None):
+            if source := next((each for each in sources if _is_same_source(each, failed)), None):
                 self.unbuilt[source.location] = failure.lacks_torch
                 return True
             if " @ " not in failed and "==" in failed:
@@ -100,23 +100,21 @@ class WheelSolver:
         return len(self.assumed) > known
 
 
-def _is_meant(source: Source, requirement: str) -> bool:
+def _is_same_source(source: Source, requirement: str) -> bool:
     """Whether uv's spelling of a requirement is of this source."""
     url = requirement.rpartition(" @ ")[2]
     if source.is_local:
         return Path(unquote(urlsplit(url).path)).resolve() == Path(source.location).resolve()
-    return _bare(url) == _bare(source.location)
-
-
-def _bare(url: str) -> str:
-    return url.partition("#")[0]
+    return urldefrag(url).url == urldefrag(source.location).url
 
 
 def _explained(failure: uv.Unsolved, project: Project) -> CudaupError:
     """uv's account, and the lines of the project that it speaks of."""
     text = failure.summary
     if not failure.is_conflict:
-        origins = [each.origin for each in project.sources if _bare(each.location) in str(failure)]
+        origins = [
+            each.origin for each in project.sources if urldefrag(each.location).url in str(failure)
+        ]
         origins += [each.origin for each in project.dependencies if f"/{each.name}/" in text]
         subject = f"get {origins[0]}" if origins else "solve the packages"
         return CudaupError(f"Could not {subject}. {_shortened(text)}")

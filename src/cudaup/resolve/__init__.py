@@ -8,10 +8,18 @@ from cudaup.model.stack import Stack
 from cudaup.resolve import explain, suggestions
 from cudaup.resolve.components import find_component
 from cudaup.resolve.context import ResolveContext
+from cudaup.resolve.frameworks import wheels_suffice
 from cudaup.resolve.rejection import Rejection, Stage
 from cudaup.resolve.solve import needing_cuda, solve, unsupported
 
-__all__ = ["attempt", "check_machine", "find_component", "needing_cuda", "resolve"]
+__all__ = [
+    "attempt",
+    "check_machine",
+    "find_component",
+    "needing_cuda",
+    "resolve",
+    "wheels_suffice",
+]
 
 
 def resolve(request: Request, machine: Machine, catalog: Catalog) -> Stack:

@@ -7,7 +7,7 @@ from functools import partial
 from cudaup.catalog.rows import FrameworkBuild, Span, series, version
 from cudaup.errors import Reason
 from cudaup.model.machine import Detected
-from cudaup.model.request import Constraint
+from cudaup.model.request import Constraint, Request
 from cudaup.model.stack import Source
 from cudaup.resolve import libraries
 from cudaup.resolve.context import ResolveContext, allows_series
@@ -103,7 +103,7 @@ def _candidate(
             raise Rejection(reason, Stage.BUILD, position)
     own = libraries.choose(context, driver, _own_requirement(context, build))
     toolkit = own if picks_toolkit else None
-    if picks_toolkit and build.variant and not _wheels_suffice(context):
+    if picks_toolkit and build.variant and not wheels_suffice(context.request):
         toolkit = libraries.choose(context, driver, _toolkit_requirement(context, build, own))
     # Checked last: where all else fits, this is the reason that a person most needs to hear.
     for gpu in context.gpus:
@@ -119,8 +119,8 @@ def _candidate(
     return FrameworkCandidate(build, next(iter(_pythons(context, build)), None), own, toolkit)
 
 
-def _wheels_suffice(context: ResolveContext) -> bool:
-    request = context.request
+def wheels_suffice(request: Request) -> bool:
+    """Tell whether NVIDIA's wheels do without a toolkit, as they do by default in a prefix."""
     return request.source == "wheels" or (request.source == "auto" and bool(request.prefix))
 
 
@@ -189,7 +189,7 @@ def _fits_source(
             "2.14 is the first.",
             subject=build,
         )
-    if build.variant and build.framework == "tensorflow" and not _wheels_suffice(context):
+    if build.variant and build.framework == "tensorflow" and not wheels_suffice(context.request):
         return Reason("needs-toolkit", "{subject} is to load the toolkit.", subject=build)
     return None
 

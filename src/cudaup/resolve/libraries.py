@@ -47,7 +47,7 @@ def choose(
     rejections = []
     releases = _cuda_candidates(context, driver, wanted)
     found = [(each, cuda) for each in releases if (cuda := _find_cuda(context, wanted, each))]
-    if found[0][1].source == "archive" and _is_gap(context, releases[0]):
+    if found[0][1].source == "archive" and _prefers_repository_cuda(context, releases[0]):
         found.sort(key=lambda each: each[1].source == "archive")
     for release, cuda in found:
         try:
@@ -216,7 +216,7 @@ def _patches(context: ResolveContext, source: Source, cuda: Cuda) -> set[str]:
     return {patch} if patch else set()
 
 
-def _is_gap(context: ResolveContext, cuda: Cuda) -> bool:
+def _prefers_repository_cuda(context: ResolveContext, cuda: Cuda) -> bool:
     """Tell whether the repository's nearest release is better than this one's archive.
 
     So it is where the repository lacks a release that it should have, or a mirror lacks archives.
@@ -229,7 +229,7 @@ def _is_gap(context: ResolveContext, cuda: Cuda) -> bool:
     return cuda.version in repository.cuda and str(cuda.version) not in map(series, seen)
 
 
-def _is_cudnn_gap(context: ResolveContext, build: str) -> bool:
+def _prefers_repository_cudnn(context: ResolveContext, build: str) -> bool:
     seen, repository = context.machine.offers_of("nvidia").cudnns, context.repository
     if not (seen and repository):
         return False
@@ -300,7 +300,7 @@ def _choose_cudnn(
 
     rules = (is_allowed, has_kernels, fits_glibc, fits_driver)
     best, *others = filter_candidates(builds, rules, Stage.CUDNN, explain)
-    if best.source == "archive" and _is_cudnn_gap(context, best.version):
+    if best.source == "archive" and _prefers_repository_cudnn(context, best.version):
         return next((each for each in others if each.source == "nvidia"), best)
     return best
 

@@ -14,7 +14,7 @@ from cudaup.resolve.solve import Solution, solve
 Change = dict[str, str]
 """Settings, as a person would type them."""
 
-_MOST = 5
+_MAX_SUGGESTIONS = 5
 
 
 def find(context: ResolveContext) -> list[Suggestion]:
@@ -22,7 +22,7 @@ def find(context: ResolveContext) -> list[Suggestion]:
     changes = [change for change in _single_changes(context) if _solve(context, change)]
     changes = changes or _combined(context, {}) or _without_a_framework(context)
     suggestions = (_describe(context, change) for change in _fewer_components(context) + changes)
-    return list({str(each): each for each in suggestions}.values())[:_MOST]
+    return list({str(each): each for each in suggestions}.values())[:_MAX_SUGGESTIONS]
 
 
 def with_advice(context: ResolveContext, reason: Reason) -> Reason:

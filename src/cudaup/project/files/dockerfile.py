@@ -17,7 +17,7 @@ _IMAGES = {
     "tensorflow/tensorflow": ("tensorflow",),
     "pytorch/pytorch": ("torch", "torchvision"),
 }
-_OPTIONS = (*requirements.LONG, *requirements.LONG.values(), "--extra-index-url")
+_OPTIONS = (*requirements.LONG_OPTIONS, *requirements.LONG_OPTIONS.values(), "--extra-index-url")
 # They take a value, and change nothing about what is installed.
 _IGNORED = (
     *("--timeout", "--default-timeout", "--retries", "--trusted-host", "--cache-dir"),

@@ -39,10 +39,10 @@ class _PoetryLock(BaseModel):
     package: list[_PoetryPackage] = []
 
 
-def held(
+def apply(
     project: Project, folder: Path, root: Path, extras: Collection[str], groups: Collection[str]
 ) -> Project:
-    """The project, held to the versions, hashes and commits of its lock, if it has one.
+    """Pin the project to the versions, hashes and commits of its lock, if it has one.
 
     `root` is that of its workspace, or else its own folder.
     """

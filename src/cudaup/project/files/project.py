@@ -70,8 +70,12 @@ class Dependency:
     def as_floor(self) -> "Dependency":
         """Make a lower bound of a pin."""
         floor = re.sub(r"\.\*|\+[\w.]+", "", re.sub("===?", ">=", str(self.specifier)))
+        return replace(self.with_specifier(floor), hashes=())
+
+    def with_specifier(self, specifier: SpecifierSet | str) -> "Dependency":
+        """Give it another specifier, and no marker."""
         extras = f"[{','.join(sorted(self.requirement.extras))}]" if self.requirement.extras else ""
-        return Dependency(Requirement(f"{self.name}{extras}{floor}"), self.origin)
+        return replace(self, requirement=Requirement(f"{self.name}{extras}{specifier}"))
 
 
 @dataclass(frozen=True)
@@ -132,14 +136,14 @@ class Project:
     dependencies: tuple[Dependency, ...] = ()
     sources: tuple[Source, ...] = ()
     constraints: tuple[Dependency, ...] = ()
-    """Limits on packages that something else may bring."""
+    """Limits on packages that something else may depend on."""
     locked: tuple[Dependency, ...] = ()
     overrides: tuple[Dependency, ...] = ()
     indexes: tuple[Index, ...] = ()
     conda: tuple[CondaDependency, ...] = ()
     channels: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    """How it was read, where that is not plain."""
+    """Sentences for the plan on how it was read."""
     pythons: tuple[tuple[SpecifierSet, Origin], ...] = ()
     prereleases: bool = False
 

@@ -47,10 +47,10 @@ class _Package:
             return
         for pattern in workspace.members:
             for name in sorted(glob(pattern, root_dir=self.folder)):
-                if not any(fnmatch(name, each) for each in workspace.exclude):
-                    yield from filter(
-                        None, [_Package.at(Path(os.path.abspath(self.folder / name)))]
-                    )
+                is_excluded = any(fnmatch(name, each) for each in workspace.exclude)
+                folder = Path(os.path.abspath(self.folder / name))
+                if not is_excluded and (member := _Package.at(folder)):
+                    yield member
 
     def root(self) -> "_Package":
         """That of its workspace, or else itself."""
@@ -98,7 +98,7 @@ def read(path: Path, chosen: tuple[str, ...]) -> Project:
         reader.add(package, extras, install=is_built and path == snapshot.pyproject(package.folder))
     for group in groups:
         reader.add_group(package, group)
-    return locks.held(reader.project, package.folder, root.folder, extras, groups)
+    return locks.apply(reader.project, package.folder, root.folder, extras, groups)
 
 
 @dataclass

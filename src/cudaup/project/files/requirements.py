@@ -23,7 +23,7 @@ from cudaup.project.files.project import (
 )
 from cudaup.project.snapshot import ARCHIVES, pyproject
 
-LONG = {
+LONG_OPTIONS = {
     "-r": "--requirement",
     "-c": "--constraint",
     "-e": "--editable",
@@ -129,12 +129,12 @@ def _hash(option: str, origin: Origin) -> str:
 def _option(text: str, origin: Origin, folder: Path, including: tuple[Path, ...]) -> Project:
     found = re.fullmatch(r"(--[\w-]*|-.?)[ =]*(.*)", text)
     assert found
-    option, value = LONG.get(found[1].lower(), found[1].lower()), found[2]
+    option, value = LONG_OPTIONS.get(found[1].lower(), found[1].lower()), found[2]
     if option in _IGNORED:
         return Project()
     if option == "--pre":
         return Project(prereleases=True)
-    if option not in (*LONG.values(), "--extra-index-url"):
+    if option not in (*LONG_OPTIONS.values(), "--extra-index-url"):
         raise origin.error(f"cudaup does not take the option {option}.")
     if not value:
         raise origin.error(f"{option} needs a value.")

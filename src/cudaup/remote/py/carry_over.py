@@ -1,4 +1,4 @@
-"""Brings what someone added to an environment over to its successor, or names what it cannot.
+"""Carries what someone added to an environment over to its successor, and reports the rest.
 
 carry_over.py OLD NEW PATTERN UV-ARGUMENT...
 

@@ -1,15 +1,20 @@
 """What a package index says of a package: its releases, their dates and their wheels."""
 
+import email
+import io
 import os
 import re
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
+from typing import Any
 from urllib.parse import urljoin
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
@@ -50,13 +55,19 @@ class Release:
         """Its first file's date, since wheels for a new Python may follow years later."""
         return min((file.uploaded for file in self.files if file.uploaded), default=None)
 
+    @property
+    def is_final(self) -> bool:
+        return not (self.version.is_prerelease or self.yanked)
+
     def has_wheel(self, python: str, arch: str) -> bool:
         return any(file.suits(python, arch) for file in self.files)
 
 
 class PackageIndex:
+    """An index whose pages are read once each."""
+
     def __init__(self, url: str | None = None) -> None:
-        self._url = (url or default_index()).rstrip("/")
+        self._url = url or default_index()
         self._web = Web()
         self.releases = cache(self._releases)
 
@@ -81,24 +92,61 @@ class PackageIndex:
         """Oldest first. Empty if the index lacks the package, or answers only in HTML."""
         if os.environ.get("UV_OFFLINE", "0") not in ("0", "false"):
             return ()  # uv then takes what a wheelhouse or its cache has.
-        url = f"{self._url}/{name}/"
         try:
-            response = self._web.get(url, Accept="application/vnd.pypi.simple.v1+json, */*;q=0.1")
-            listed = response.json()["files"]
+            return read_releases(self._web, self._url, name)
         except (Missing, ValueError):
             return ()
-        files: dict[Version, list[File]] = defaultdict(list)
-        available = set()
-        for each in listed:
-            try:
-                version, tags = _parse(each["filename"])
-            except ValueError:
-                continue
-            day = date.fromisoformat(each["upload-time"][:10]) if each.get("upload-time") else None
-            files[version].append(File(urljoin(url, each["url"]), day, tags))
-            if not each.get("yanked"):
-                available.add(version)
-        return tuple(Release(v, tuple(files[v]), v not in available) for v in sorted(files))
+
+
+def read_releases(web: Web, index: str, name: str) -> tuple[Release, ...]:
+    """Read a package's page of the simple API, as JSON. The oldest release comes first."""
+    url = f"{index.rstrip('/')}/{name}/"
+    page = web.get(url, Accept="application/vnd.pypi.simple.v1+json, */*;q=0.1").json()
+    files: dict[Version, list[File]] = defaultdict(list)
+    available = set()
+    for each in page["files"]:
+        try:
+            version, tags = _parse(each["filename"])
+        except ValueError:
+            continue
+        day = date.fromisoformat(each["upload-time"][:10]) if each.get("upload-time") else None
+        files[version].append(File(urljoin(url, each["url"]), day, tags))
+        if not each.get("yanked"):
+            available.add(version)
+    return tuple(Release(v, tuple(files[v]), v not in available) for v in sorted(files))
+
+
+def read_requirements(web: Web, wheel: File) -> list[Requirement]:
+    """Read a wheel's requirements by HTTP ranges: the whole of it is hundreds of megabytes."""
+    with zipfile.ZipFile(io.BufferedReader(_RemoteFile(web, wheel.url), 1 << 18)) as archive:
+        (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", n))
+        metadata = email.message_from_bytes(archive.read(name))
+    return [Requirement(line) for line in metadata.get_all("Requires-Dist", [])]
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, web: Web, url: str) -> None:
+        self._web, self._url, self._position = web, url, 0
+        self._size = int(web.get(url, Range="bytes=0-0").headers["Content-Range"].split("/")[1])
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._size, self._position + len(buffer))
+        if end <= self._position:
+            return 0
+        data = self._web.get(self._url, Range=f"bytes={self._position}-{end - 1}").content
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def _parse(filename: str) -> tuple[Version, frozenset[Tag]]:
