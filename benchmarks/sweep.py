@@ -82,8 +82,8 @@ def misread(host, name):
     return None
 
 
-def install(wish, caches, then):
-    name, version = wish.split("=", 1)
+def install(release, caches, then):
+    name, version = release.split("=", 1)
     with tempfile.TemporaryDirectory(dir=caches) as prefix:
         command = ["apply", f"--{name}", version, "--gpu", "T4", "--prefix", prefix, "-y", "--json"]
         # Most releases share a toolkit or a Python with their neighbours.
@@ -95,19 +95,19 @@ def install(wish, caches, then):
             check = cudaup(["verify", "--prefix", prefix, "--json"], environment, name)[2]
         python = f"{prefix}/envs/{name}/bin/python"
         if then and host["ok"]:
-            subprocess.run([*then, python, wish], stdout=sys.stderr)
+            subprocess.run([*then, python, release], stdout=sys.stderr)
         if name == "torch" and host["ok"]:
             own_cache = os.environ | {"TORCHINDUCTOR_CACHE_DIR": f"{prefix}/inductor"}
             built = subprocess.run(
                 [python, "-c", TORCH_BUILDS], capture_output=True, text=True, env=own_cache
             )
             if built.returncode:
-                return False, [wish, "", "", "", "", f"FAILED: {built.stderr.splitlines()[-1]}"]
+                return False, [release, "", "", "", "", f"FAILED: {built.stderr.splitlines()[-1]}"]
     if not (host["ok"] and check and check["status"] == "passed"):
         print(run.stderr.decode()[-3000:], check and check["evidence"], file=sys.stderr)
-        return False, [wish, "", "", "", "", f"FAILED: {host['error']}"]
+        return False, [release, "", "", "", "", f"FAILED: {host['error']}"]
     if wrong := misread(host, name):
-        return False, [wish, "", "", "", "", f"FAILED: {wrong}"]
+        return False, [release, "", "", "", "", f"FAILED: {wrong}"]
     stack, framework = host["stack"], host["stack"]["frameworks"][0]
     versions = [framework[key] for key in ("python", "cuda", "cudnn")]
     result = "loads, compiles" if name == "torch" else "loads"
@@ -124,8 +124,8 @@ def main():
     print("| Release | Python | CUDA | cuDNN | From | Result |\n|---|---|---|---|---|---|")
     passed, start = [], time.monotonic()
     with tempfile.TemporaryDirectory(prefix="cudaup-sweep-") as caches:
-        for wish in options.releases:
-            ok, row = install(wish, caches, options.then)
+        for release in options.releases:
+            ok, row = install(release, caches, options.then)
             passed.append(ok)
             print("|", " | ".join(row), "|", flush=True)
     minutes = (time.monotonic() - start) / 60
@@ -133,4 +133,5 @@ def main():
     sys.exit(not all(passed))
 
 
-main()
+if __name__ == "__main__":
+    main()

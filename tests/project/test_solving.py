@@ -159,6 +159,15 @@ def test_a_gpu_library_gets_the_cuda_and_cudnn_that_it_loads(ask):
     assert versions(beside)["ctranslate2"] == "4.4.0"
 
 
+def test_bitsandbytes_has_a_binary_for_torchs_own_cuda(ask, index):
+    index.wheel("bitsandbytes", "0.41.1", "2023-08-04", "torch")
+    index.wheel("bitsandbytes", "0.45.5", "2025-04-07", "torch")
+    assert builds(ask("bitsandbytes==0.41.1\ntorch==2.1.2\n"))["torch"] == ("2.1.2", "cu121")
+    with pytest.raises(Conflict) as caught:
+        ask("bitsandbytes==0.41.1\ntorch==2.7.1+cu126\n", cuda_python="3.11")
+    assert [each.result for each in caught.value.suggestions] == ["bitsandbytes 0.45.5"]
+
+
 def test_the_python_is_one_that_the_pins_have_wheels_for(ask, index):
     index.wheel("oldlib", "1.0", "2025-01-01", tag="cp39-cp39-manylinux2014_x86_64")
     assert ask("oldlib==1.0\ntorch==2.6.0\n").packages.python == "3.9"

@@ -194,6 +194,15 @@ def test_a_python_pin_chooses_the_release_and_the_patch(host, ask):
     assert ask(host(), tensorflow="2.11", cuda_python="3.7").frameworks[0].version == "2.11.0"
 
 
+def test_a_patch_with_machine_code_comes_before_a_later_one_with_only_ptx(host, ask):
+    def taken(gpu, release):
+        stack = ask(host(gpu), tensorflow=release)
+        return stack.frameworks[0].version, any("only PTX" in each for each in stack.warnings)
+
+    assert (taken("V100", "1.12"), taken("K80", "1.12")) == (("1.12.0", False), ("1.12.3", False))
+    assert taken("V100", "1.12.3") == ("1.12.3", True)
+
+
 def test_the_cudnn_that_torch_pins_replaces_no_driver_and_the_systems_keeps_its_floor(host, ask):
     stack = ask(host(installed="580.95.05"), torch="2.16")
     assert stack.driver.action == "keep" and stack.cudnn.version.startswith("9.24.")

@@ -21,6 +21,8 @@ class GpuLibrary:
     module: str
     loads: str
     builds: tuple[LibraryBuild, ...]
+    for_torch_cuda: tuple[tuple[VersionText, str], ...] = ()
+    """Where it needs a binary for exactly torch's CUDA: for each CUDA, the releases with one."""
 
 
 @dataclass(frozen=True)

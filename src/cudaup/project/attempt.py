@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
@@ -10,12 +11,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from cudaup import resolve as resolver
 from cudaup.catalog import Catalog
 from cudaup.catalog.ecosystem import Ecosystem, GpuLibrary, LibraryBuild
 from cudaup.catalog.index import PackageIndex
 from cudaup.catalog.rows import FrameworkBuild, series
 from cudaup.errors import Conflict
-from cudaup.model.machine import Machine
+from cudaup.model.machine import Gpu, Machine
 from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Stack
@@ -50,6 +52,10 @@ class Context:
     needs_nvcc: bool = False
     previous: Previous | None = None
     """What was solved before the project was edited, or packages were added."""
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return self.machine.gpus or tuple(filter(None, [self.request.gpu]))
 
     @property
     def index(self) -> PackageIndex:
@@ -165,22 +171,25 @@ class Attempt:
         for name in self.demands.named:
             if not self._has_build(name):
                 raise self._why_none({name: []}, {})
-        cutoffs = [self.cutoff]
-        if self.cutoff and self.cutoff.cause:
-            # The lines give the earliest date that is possible, and their dependencies may not.
-            later = (self.cutoff.day + timedelta(days) for days in (90, 365))
-            cutoffs += [*(replace(self.cutoff, day=day) for day in later), None]
-        failures = []
-        for cutoff in cutoffs:
+
+        def solve(cutoff: Cutoff | None) -> tuple[Cutoff | None, list[Package]]:
             # Old releases of jaxlib have left the default index.
             problem = self._problem(project, cutoff, list(self.context.ecosystem.aliases))
             try:
-                packages = self.context.solver.solve(problem, project)
+                return cutoff, self.context.solver.solve(problem, project)
             except Conflict as conflict:
-                failures.append(conflict)
-                continue
-            return cutoff, packages
-        raise self._with_circumstances(failures[-1], cutoffs[-1])
+                raise self._with_circumstances(conflict, cutoff) from None
+
+        if not (self.cutoff and self.cutoff.cause):
+            return solve(self.cutoff)
+        with suppress(Conflict):
+            return solve(self.cutoff)
+        undated = solve(None)  # If this is a conflict too, no date will help.
+        # The lines give the earliest date that is possible, and their dependencies may not.
+        for days in (90, 365):
+            with suppress(Conflict):
+                return solve(replace(self.cutoff, day=self.cutoff.day + timedelta(days)))
+        return undated
 
     def _choices(self, python: str | None) -> tuple[Builds, Libraries]:
         """The builds of each framework and GPU library that the probe found, best first."""
@@ -204,6 +213,7 @@ class Attempt:
         builds = [each for each in builds if each.arch == context.machine.arch]
         builds = [each for each in builds if not python or python in each.pythons]
         builds = ranked(builds, demand, newest)
+        builds = [e for e in builds if not resolver.has_better_patch(context.gpus, e, builds)]
         contemporary = [build for build in builds if build.version <= newest]
         leads = not any(
             other in self.demands.named for other in LEAD_ORDER[: LEAD_ORDER.index(name)]

@@ -90,8 +90,10 @@ def with_stack(
     has_toolkit = any(each.uses_toolkit for each in stack.frameworks) or (
         candidate.runtime and stack.cuda.source != "wheels"
     )
+    torch_cuda = next((each.cuda for each in stack.frameworks if each.name == "torch"), None)
     for library, build in candidate.libraries.items():
         limits.append(f"{library.package}{build.versions}")
+        limits += [library.package + e for cuda, e in library.for_torch_cuda if cuda == torch_cuda]
         if not (has_toolkit and stack.cuda.version.startswith(f"{build.cuda}.")):
             lines += known.wheels.requirements(library.loads, build.cuda, build.cudnn)
     if candidate.runtime and stack.cudnn:

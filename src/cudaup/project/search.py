@@ -1,7 +1,6 @@
 """The search for a project's Python: one that was usual at its date, with wheels for most."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from packaging.version import Version
 
@@ -20,15 +19,18 @@ _PYTHON_TRIES = 3
 def search(context: Context) -> Solution:
     """Try the likeliest Pythons in turn. If all fail, the likeliest one's conflict says why."""
     attempts = sorted((Attempt(context, name) for name in _pythons(context)), key=_rank)
-    with suppress(Conflict):
+    failures = []
+    try:
         # Only a first solution shows what the dependencies bring, such as the framework.
         _, packages = attempts[0].probe
+    except Conflict as conflict:
+        failures.append(conflict)
+    else:
         build = attempts[0].best_build
         sdists = [each for each in packages if each.sdist and not each.wheels]
         releases = [context.index.release(each.name, str(each.version)) for each in sdists]
         attempts.sort(key=lambda attempt: _rank(attempt, build, list(filter(None, releases))))
-    failures = []
-    for attempt in attempts[:_PYTHON_TRIES]:
+    for attempt in attempts[len(failures) : _PYTHON_TRIES]:
         try:
             return attempt.solve()
         except Conflict as conflict:

@@ -8,7 +8,7 @@ from cudaup.model.stack import Stack
 from cudaup.resolve import explain, suggestions
 from cudaup.resolve.components import find_component
 from cudaup.resolve.context import ResolveContext
-from cudaup.resolve.frameworks import wheels_suffice
+from cudaup.resolve.frameworks import has_better_patch, wheels_suffice
 from cudaup.resolve.rejection import Rejection, Stage
 from cudaup.resolve.solve import needing_cuda, solve, unsupported
 
@@ -16,6 +16,7 @@ __all__ = [
     "attempt",
     "check_machine",
     "find_component",
+    "has_better_patch",
     "needing_cuda",
     "resolve",
     "wheels_suffice",

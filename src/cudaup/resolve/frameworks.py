@@ -1,12 +1,13 @@
 """Choosing a framework's build, its Python and its libraries, given the driver."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from cudaup.catalog.rows import FrameworkBuild, Span, series, version
 from cudaup.errors import Reason
-from cudaup.model.machine import Detected
+from cudaup.model.machine import Detected, Gpu
 from cudaup.model.request import Constraint, Request
 from cudaup.model.stack import Source
 from cudaup.resolve import libraries
@@ -76,6 +77,8 @@ def choose(
     rejections: list[tuple[FrameworkBuild, Rejection]] = []
     for build in builds:
         try:
+            if reason := has_better_patch(context.devices, build, builds):
+                raise Rejection(reason, Stage.BUILD)
             candidate = _candidate(context, driver, build, picks_toolkit)
         except Rejection as rejection:
             rejections.append((build, rejection))
@@ -92,6 +95,22 @@ def choose(
         constraint=dict(context.request.frameworks)[builds[0].framework],
     )
     raise Rejection(reason, *nearest.depth)
+
+
+def has_better_patch(
+    gpus: Sequence[Gpu], build: FrameworkBuild, builds: Sequence[FrameworkBuild]
+) -> Reason | None:
+    """Pass over a patch release that has only PTX for these GPUs, if another has machine code."""
+
+    def is_native(each: FrameworkBuild) -> bool:
+        return all(each.archs.runs_on(gpu.capability) for gpu in gpus)
+
+    same = (build.version.release[:2], build.variant)
+    patches = (each for each in builds if (each.version.release[:2], each.variant) == same)
+    if is_native(build) or not (better := next(filter(is_native, patches), None)):
+        return None
+    text = "{subject} has no machine code for this GPU, and {better} has."
+    return Reason("no-kernels", text, subject=build, better=better)
 
 
 def _candidate(
