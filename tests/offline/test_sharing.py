@@ -9,8 +9,8 @@ LIBRARY = "torch/lib/libtorch.so"
 
 def test_environments_share_libraries_and_no_change(prefix):
     wheels.torch(prefix.index, "2.7.1", files={LIBRARY: "x" * (2 << 20)}, hashed=True)
-    for name in "ab":
-        prefix.apply("2.7.1", cuda_env=name)
+    first, second = (prefix.apply("2.7.1", cuda_env=name).plan for name in "ab")
+    assert second.download_mb < 100 < first.download_mb
     a, b = prefix.site("a"), prefix.site("b")
     assert (a / LIBRARY).samefile(b / LIBRARY) and not (a / LIBRARY).stat().st_mode & 0o222
 

@@ -28,17 +28,24 @@ __all__ = [
 ]
 
 
-def script(prefix: str | None = None, *, deleting: bool = False, updates: bool = False) -> str:
+def script(
+    prefix: str | None = None,
+    *,
+    deleting: bool = False,
+    updates: bool = False,
+    contents: bool = True,
+) -> str:
     """The text to feed to the host's `sh`; `parse` reads what it prints.
 
     With `deleting` it also looks for the jobs and venvs that use each build, which takes longer.
     With `updates` it also asks the host's own package source for a newer driver.
+    Without `contents` it does not look into the builds, which is most of its work.
     """
     path = prefix or SYSTEM_PREFIX
     word = '"${HOME%/}"' + shlex.quote(path[1:]) if path.startswith("~") else shlex.quote(path)
     variables = f"prefix={word} deleting={'yes' if deleting else ''}"
     variables += f" updates={'yes' if updates else ''}"
-    store_py = f"store_py={shlex.quote(source('py/store.py'))}"
+    store_py = f"store_py={shlex.quote(source('py/store.py') if contents else '')}"
     parts = ("python", "cache", "relay", "driver_parts", "driver_facts", "facts")
     return "\n".join([variables, store_py, *(source(f"sh/{part}.sh") for part in parts)])
 

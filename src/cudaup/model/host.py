@@ -56,6 +56,8 @@ class Contents:
     """The same, as cudaup left it."""
     staged: bool = False
     """It has never been active, so nothing in it is anyone else's."""
+    cached: bool = False
+    """It shares its libraries with the prefix's cache, so another build can have them too."""
     cudnn: str | None = None
     """The version of conda's package."""
     users: tuple[str, ...] = ()

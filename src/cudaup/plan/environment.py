@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from cudaup.model.host import Contents, Host
 from cudaup.model.installed import Environment, named
@@ -14,6 +15,8 @@ from cudaup.plan.sources import conda
 from cudaup.plan.steps import LockRequest, Step
 
 ALWAYS = ("ipykernel", "pip")
+INDEX_MB = 10
+"""The index's pages, which are read even where every wheel is cached."""
 
 
 def provide(context: PlanContext, recipe: Environment) -> tuple[Environment, list[Step]]:
@@ -236,11 +239,26 @@ def _build(
         ),
         done=context.is_built(folder),
         preflight=tuple(preflight),
-        download_mb=solved.download_mb if solved else sum(e.download_mb for e in wanted.frameworks),
+        download_mb=_download_mb(context.host, wanted),
         build=folder,
         lock_request=None if solved else _lock_request(wanted),
     )
     return [*steps, build]
+
+
+def _download_mb(host: Host, wanted: Environment) -> int:
+    """Without the frameworks that the cache has from another environment."""
+    wheels = attrgetter("name", "version", "variant", "python")
+    cached = [
+        wheels(each)
+        for other in host.installed.environments
+        if _contents(host, other.folder).cached and not integrity.of_part(host, other)
+        for each in other.frameworks
+    ]
+    spared = sum(each.download_mb for each in wanted.frameworks if wheels(each) in cached)
+    whole = sum(each.download_mb for each in wanted.frameworks)
+    whole = wanted.packages.download_mb if wanted.packages else whole
+    return max(whole - spared, INDEX_MB) if spared else whole
 
 
 def _carry_over(context: PlanContext, current: Environment, wanted: Environment) -> Step:

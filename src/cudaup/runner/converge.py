@@ -121,7 +121,7 @@ def _conclude(
     worked = any(not step.housekeeping for step in plan.steps)
     generation = _generation(job, final) if differs or (worked and not failed) else None
     if steps := conclusion.conclusion(host, final, generation, rejected or []):
-        job.session.execute(Plan(host.layout, steps, manager=plan.manager), steps)
+        job.session.conclude(Plan(host.layout, steps, manager=plan.manager))
 
 
 def _generation(job: Job, after: Installed | None) -> Generation:

@@ -111,7 +111,12 @@ class Session:
         self.listener.step(self.name, title)
 
     def gather(
-        self, *, deleting: bool = False, updates: bool = False, patient: bool = True
+        self,
+        *,
+        deleting: bool = False,
+        updates: bool = False,
+        contents: bool = True,
+        patient: bool = True,
     ) -> Host:
         """Read the host's facts in one command: with `patient`, after any other run has ended."""
         self.transport.open()
@@ -119,7 +124,7 @@ class Session:
             self.gather()  # The relay serves only the sources that the facts name.
         prefix, deadline = self.request.prefix, time.monotonic() + WAIT_SECONDS
         for attempt in range(WAIT_SECONDS):
-            probe = facts.script(prefix, deleting=deleting, updates=updates)
+            probe = facts.script(prefix, deleting=deleting, updates=updates, contents=contents)
             probe = self._route_for(()) + probe if updates else probe
             _, output = self.transport.run(probe, timeout=300)
             host = facts.parse(output, self.catalog, prefix_given=bool(prefix))
@@ -138,6 +143,16 @@ class Session:
         """Take these steps of the plan in one locked script, and look at the host again."""
         self._run_steps(plan, steps, pending, only_preflight=False)
         self.gather()
+
+    def conclude(self, plan: Plan) -> None:
+        """Take steps that only move links and write the history, so no build is read again."""
+        self._run_steps(plan, plan.steps, None, only_preflight=False)
+        known, host = self.host.builds, self.gather(contents=False)
+        builds = {
+            folder: replace(build, contents=known.get(folder, build).contents)
+            for folder, build in host.builds.items()
+        }
+        self.host = replace(host, builds=builds)
 
     def preflight(self, plan: Plan, steps: Sequence[Step]) -> None:
         """Have the host download and check what these steps need, and leave it as it was."""

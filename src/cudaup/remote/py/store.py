@@ -316,6 +316,7 @@ def describe(store: str, with_users: bool) -> None:
             "wheels": build.wheels if build.built_with else {},
             "built_with": build.built_with,
             "staged": ".staged" in build.files,
+            "cached": any(e.st_nlink > 1 for path, e in build.files.items() if ".so" in path),
             "cudnn": cudnn and cudnn.group(1),
             "users": users(folder, running)[:MAX_NAMED] if with_users else [],
             "venvs": [v for v, links in made.items() if any(p.startswith(real) for p in links)],
