@@ -24,6 +24,7 @@ from cudaup.plan import (
     packages,
     remembered,
     repair,
+    reuse,
     toolkit,
 )
 from cudaup.plan.context import PlanContext, manager_name
@@ -111,7 +112,7 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
         raise Conflict(reason)
     if not (asked.prefix or host.layout.system_wide):
         raise CudaupError(f"The host's facts are of {host.prefix}, which was not asked for.")
-    host, installed, entry = remembered.without_unused_packages(host), host.installed, None
+    host, installed, entry = reuse.without_unused_packages(host), host.installed, None
     request = remembered.with_gpu(asked, host)
     if request.lock:
         entry, request = locked.entry_for(request, host, catalog)
@@ -120,8 +121,8 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
         stack = _locked_stack(asked, request, entry, replace(host, machine=machine), catalog)
     else:
         request, kept = remembered.completed(request, host, catalog)
-        machine = remembered.preferring_pythons(host.machine, request, installed)
-        request = remembered.without_whole_toolkits(request, host)
+        machine = reuse.preferring_pythons(host.machine, request, installed)
+        request = reuse.without_installed_toolkits(request, host)
 
         def solve(machine: Machine) -> Stack:
             if kept and kept.packages:
@@ -130,9 +131,9 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
                 )
             return _new_stack(request, replace(host, machine=machine), catalog)
 
-        stack = remembered.keeping_substitutes(solve, machine, installed)
+        stack = reuse.keeping_substitutes(solve, machine, installed)
         if not stack.packages:
-            stack = remembered.keeping_builds(stack, request, asked, installed)
+            stack = reuse.keeping_builds(stack, request, asked, installed)
     host = replace(host, machine=replace(host.machine, pythons=machine.pythons))
     return PlanContext(request, host, stack, catalog, entry)
 

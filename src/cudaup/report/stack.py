@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 from cudaup.catalog.rows import series
 from cudaup.errors import Conflict
@@ -58,7 +59,8 @@ def some(items: list[str], most: int = 12) -> str:
 def _versions(packages: PackageSet) -> dict[str, str]:
     """A package from a URL or a repository has that for its version."""
     pairs = (re.split("==| @ ", pin, maxsplit=1) for pin in packages.pins)
-    return {pair[0]: pair[-1] for pair in pairs}
+    local = {Path(each.location).name: "(local)" for each in packages.sources}
+    return {pair[0]: pair[-1] for pair in pairs} | local
 
 
 def conflict_lines(conflict: Conflict) -> list[str]:
