@@ -136,11 +136,25 @@ def test_every_cause_that_a_log_can_show_has_a_sample():
         "sh: nvidia-smi: not found\nSetting up cuda-drivers\nGPU 0: Tesla T4 (UUID: GPU-1c2f)",
         "The command 'apt-get install -y cuda' returned a non-zero code: 100",
         "make: *** [ggml-cuda.o] Error 2",
+        "Installed CUDA version 12.4 does not match the version torch was compiled with 12.1 but "
+        "since the APIs are compatible, accepting this combination",
+        "Policy will reject signature within a year, see --audit for details\n"
+        "because: SHA1 is not considered secure since 2026-02-01",
         "step 802 loss 0.34 on cuda:0, error 0.999\nvalidation error 804.2",
     ],
 )
 def test_what_only_looks_like_a_fault_is_not_called_one(text):
     assert read(text).verdict in ("benign", "unknown")
+
+
+def test_source_shown_in_a_traceback_is_no_evidence():
+    text = """
+        296     raise RuntimeError(
+        297         "Cannot re-initialize CUDA in forked subprocess. To use CUDA with "
+        301     raise AssertionError("Torch not compiled with CUDA enabled")
+    --> 310 torch._C._cuda_init()
+    RuntimeError: No CUDA GPUs are available"""
+    assert {answer(save(text)) for save in (str, *SAVED.values())} == {"gpu-hidden"}
 
 
 def test_noise_does_not_explain_a_crash():

@@ -38,6 +38,8 @@ _STAMPS = re.compile(
     re.VERBOSE,
 )
 _MARGINS = re.compile(r"\n(?:(?:kernel:|[>│]) ){1,4}")
+# Notebooks and pytest show the source around a failure, with messages that were never raised.
+_QUOTED_SOURCE = re.compile(r'(raise [\w.]{1,60}\()[\s\d│|>❱-]{0,40}f?"[^"]{0,300}"')
 _LETTERS = bytes(code if re.match(b"[a-z\n]", bytes([code])) else 32 for code in range(256))
 # Numbers that say which error it is. With a pattern each, the search is several times faster.
 _CODES = [
@@ -135,13 +137,13 @@ def _without_colours(text: str) -> str:
 
 
 def tidy(raw: str) -> str:
-    """Remove colours, encoded data, loggers' prefixes, blank lines and runs of spaces."""
+    """Remove colours, encoded data, loggers' prefixes, quoted source and extra white space."""
     data = _without_colours(raw).encode(errors="replace")
     printed = _WIDE_CONTROLS.sub(b"", data.translate(None, _CONTROLS))
     lines = _ESCAPED_BREAK.sub("\n", printed.decode()).splitlines()
     lines = [flat(_BLOB.sub(r"\1\2", line) if len(line) > 2000 else line) for line in lines]
     unstamped = _STAMPS.sub("\n", "\n" + "\n".join(filter(None, lines)))
-    return _MARGINS.sub("\n", unstamped)[1:]
+    return _QUOTED_SOURCE.sub(r"\1...", _MARGINS.sub("\n", unstamped)[1:])
 
 
 def flat(text: str) -> str:
