@@ -15,6 +15,7 @@ from standin.index import local_package
 from cudaup import locking, settings
 from cudaup.model.task import Apply
 from cudaup.project import snapshot, solve
+from cudaup.report.plan import change_rows
 from cudaup.report.stack import package_changes
 
 
@@ -240,6 +241,8 @@ def test_packages_are_added_to_a_plain_environment_and_dropped_again(prefix):
         "  model changes einops 0.8.1 -> 0.7.0",
     ]
     assert not prefix.steps(cuda_packages="tqdm")
+    rows = change_rows(prefix.job(Apply(), cuda_packages="einops==0.8.1").plan.changes)
+    assert "in another build" in " ".join(" ".join(rows).split())
     code = "import einops, torch; print(einops.__version__, torch.__version__)"
     assert prefix.python(code, "model") == "0.7.0 2.6.0"
     prefix.do(Apply(), cuda_packages="none")

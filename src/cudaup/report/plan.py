@@ -64,8 +64,12 @@ def plan_lines(plan: Plan, commands: bool = False) -> list[str]:
 
 
 def change_rows(changes: Iterable[Change], indent: int = 2) -> list[str]:
-    rows = [(each.part, f"{each.before or 'none'} -> {each.after or 'none'}") for each in changes]
-    return table(rows, indent=indent)
+    def text(change: Change) -> str:
+        if change.before == change.after:
+            return f"{change.after}, in another build"
+        return f"{change.before or 'none'} -> {change.after or 'none'}"
+
+    return table([(each.part, text(each)) for each in changes], indent=indent)
 
 
 def as_json(plan: Plan) -> dict[str, object]:
