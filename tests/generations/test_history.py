@@ -218,5 +218,5 @@ def test_a_framework_that_is_added_to_an_environment_joins_those_in_it(prefix):
 def test_a_lock_of_nothing_is_not_taken_for_a_lock_of_what_is_installed(installed):
     prefix = installed("2.7.1")
     session = prefix.job(None).session
-    with pytest.raises(Conflict, match=r"This host has PyTorch 2\.7\.1"):
+    with pytest.raises(Conflict, match="this host's environments: torch"):
         locking.entry(session.request, session.host, session.catalog)
