@@ -13,7 +13,7 @@ from cudaup import catalog, facts, plan, settings
 from cudaup.errors import Conflict, CudaupError, RebootNeeded
 from cudaup.model.task import Apply, Remove, Rollback
 from cudaup.plan import Plan, Step
-from cudaup.plan.actions import Call, Download, command
+from cudaup.plan.actions import Call, Download, Restore, call, command
 from cudaup.plan.managers import get_key
 from cudaup.runner import Job, Rollout, Session, converge, new_run, rollback_of
 from cudaup.verification import Check, Report
@@ -66,6 +66,17 @@ def test_a_file_that_someone_has_edited_stays(installed):
         file.write("export MINE=1\n")
     assert "env.sh, which has changed" in " ".join(prefix.do(Remove()).session.notes)
     assert "MINE" in (prefix.path / "env.sh").read_text()
+
+
+def test_what_someone_adds_to_a_shared_file_between_runs_is_restored_too(prefix):
+    shared = prefix.home / "shared.repo"
+    shared.write_text("theirs\n")
+    edit = Step("edit", "Edit", (call("edit", shared, "sed", "s/theirs/ours/"),))
+    assert take(prefix, edit) is None
+    shared.write_text("ours\ntheirs, later\n")
+    assert take(prefix, edit) is None
+    assert take(prefix, Step("restore", "Restore", (Restore(str(shared)),))) is None
+    assert "theirs, later" in shared.read_text()
 
 
 def test_a_failure_inside_a_transaction_stops_it_and_is_recovered_from(prefix):
