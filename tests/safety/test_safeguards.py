@@ -132,6 +132,9 @@ class Pretended(Session):
             if step.id in ("driver", "revert"):
                 self._install(NEW if step.id == "driver" else OLD)
 
+    def conclude(self, plan):
+        self.execute(plan, plan.steps)
+
     def verify(self, target):
         status = "passed" if self.works or self.drivers[-1] == OLD else "failed"
         return Report((Check("kernel", status, "a kernel ran, or did not"),))
