@@ -65,7 +65,7 @@ def test_toolkits_stand_side_by_side_are_repaired_and_go_one_at_a_time(stage, mi
 
     # What a refused change leaves to roll back is the run before it, and never the only driver.
     on.host.run("apt-mark hold $(dpkg-query -Wf '${Package} ' '*nvidia*580*')", user="root")
-    assert "Nothing was changed" in on.error("apply", "--driver", "595")
+    assert "set cuda_adopt" in on.error("apply", "--driver", "595")
     first = on.succeeds("history")["generations"][0]["run"]["id"]
     assert "`cudaup remove` takes it away" in on.succeeds("rollback", "--run", first)["kept"][0]
     assert on.driver_versions() == {on.loaded} and on.driver_computes()
