@@ -210,11 +210,13 @@ class Pip:
     requirements: tuple[str, ...]
     or_remark: str = ""
     """If given, a failure is only remarked on in these words."""
+    program: str = "uv pip install"
+    """Or a function of remote/sh that calls it."""
 
     @property
     def shell(self) -> str:
         lines = sh("printf", "%s\\n", *self.requirements)
-        install = f"{lines} | uv pip install {self.arguments} -r -"
+        install = f"{lines} | {self.program} {self.arguments} -r -"
         return f"{install} || {sh('remark', self.or_remark)}" if self.or_remark else install
 
     @property

@@ -197,7 +197,9 @@ def _build(
         preflight.append(Conda('"$work/preflight/python"', (f"python={wanted.python}",)))
         python = '"$work/preflight/python/bin/python"'
     dry_run = f'--python {python} --target "$work/preflight/site" --dry-run {sh(*options)}'
-    preflight.append(Pip(dry_run, requirements))
+    is_pinned = bool(solved or _pins(context, wanted))
+    versions = f'"$work"/{sh(f"notes/versions-{wanted.name}")}'
+    preflight.append(Pip(dry_run, requirements, program=f"note_versions {versions}"))
 
     toolkit = wanted.loaded_toolkit
     needs = [
@@ -215,7 +217,7 @@ def _build(
     on_conda = bool(solved and solved.conda)
     visible = ["--system-site-packages"] if on_conda else []
     arguments = sh("--python", folder, *bytecode, *limit_options, *options)
-    tools = () if solved or _pins(context, wanted) else _lock_request(wanted).optional
+    tools = () if is_pinned else _lock_request(wanted).optional
     lacking = f"Compiling will not work without {' and '.join(tools)}, which the index lacks."
     build = Step(
         f"build-{wanted.name}",
@@ -225,8 +227,8 @@ def _build(
             call("begin_build", folder),
             command("uv", "venv", "--python", interpreter, *visible, folder),
             *limits,
-            Pip(arguments, requirements),
-            *([Pip(arguments, (*requirements, *tools), or_remark=lacking)] if tools else []),
+            Pip(arguments if is_pinned else f"{arguments} -r {versions}", requirements),
+            *([Pip(arguments, tools, or_remark=lacking)] if tools else []),
             *([call("link_nvrtc", f"{site}/nvidia")] if for_cuda_11 else []),
             *(packages.link_programs(wanted, interpreter) if on_conda else []),
             *_claims(wanted),

@@ -15,9 +15,10 @@ begin_build() {
 # pattern matches something.
 end_build() (
     folder=$1 && shift
-    sync -f "$folder" 2>/dev/null 9<&- & # Downloads reach the disk while the files are copied.
+    # The downloads reach the disk meanwhile.
+    (note_shared && { sync -f "$folder" 2>/dev/null || true; }) &
     unshare_files "$folder"
-    note_shared
+    wait $!
     find "$folder" ! -type d ! -name '.*manifest*' -printf '%s %P\n' | write "$folder/.manifest"
     share "$folder"
     sync -f "$folder" 2>/dev/null || sync
@@ -79,6 +80,16 @@ use_uv() {
     export UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}" UV_LINK_MODE=copy
     [ "${UV_CACHE_DIR%/*}" != "$cache/uv" ] || UV_LINK_MODE=hardlink
 }
+
+# note_versions FILE UV-ARGUMENT...: a dry run. With its answer, the install reads the index's pages
+# all at once, and not one level of dependencies after another.
+note_versions() (
+    file=$1 && shift
+    status=0 && uv pip install "$@" >"$file.log" 2>&1 || status=$?
+    cat "$file.log"
+    sed -n 's/^ + \([^ ]*==[^ ]*\)$/\1/p' "$file.log" >"$file"
+    exit $status
+)
 
 use_git() { has git || bootstrap_tool git; }
 

@@ -85,7 +85,8 @@ class Session:
     def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         """Begin now what is called for later, if the host and its GPUs have room to spare."""
         crowded = any(gpu["exclusive"] or gpu["shared"] or gpu["slice"] for gpu in self.gpus)
-        if crowded or self.no_gpu or len(os.sched_getaffinity(0)) < PARALLEL_CORES:
+        # With no GPU, a probe only imports.
+        if crowded or len(os.sched_getaffinity(0)) < (2 if self.no_gpu else PARALLEL_CORES):
             return lambda: work(*arguments)
         return self._pool.submit(work, *arguments).result
 
