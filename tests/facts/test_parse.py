@@ -28,6 +28,11 @@ def test_a_banner_before_the_answer_is_passed_over():
     assert facts.parse(f"Welcome!\n\n{H200}", CATALOG) == facts.parse(H200, CATALOG)
 
 
+def test_reading_this_machine_leaves_nothing_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert facts.local(CATALOG, "~/gpu").packages and not list(tmp_path.iterdir())
+
+
 def test_a_record_of_a_newer_format_is_refused():
     with pytest.raises(CudaupError, match="Upgrade cudaup"):
         facts.parse(f"record cudaup-record 3\n{H200}", CATALOG)
