@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from typing import ClassVar
 from unittest import mock
 
 import pytest
@@ -67,6 +68,25 @@ class Shell:
         return done.returncode == 0, done.stdout
 
 
+class CachingSession(Session):
+    """Verifies the same packages once for all tests. Failures are never cached."""
+
+    reports: ClassVar = {}
+
+    def verify(self, target):
+        key = [target.imports, target.gpu_optional, target.capabilities]
+        for name, python in target.environments:
+            site = next(Path(python).parents[1].glob("lib/python3*/site-packages"), None)
+            files = sorted(filter(Path.is_file, site.glob("[!_]*/*"))) if site else None
+            if not files or target.cuda_home or target.toolkits or target.components:
+                return super().verify(target)
+            key += [name, *((str(file.relative_to(site)), file.read_bytes()) for file in files)]
+        report = self.reports.get(tuple(key)) or super().verify(target)
+        if report.ok:
+            self.reports[tuple(key)] = report
+        return report
+
+
 class Prefix:
     pythons = ()
     """This machine's own."""
@@ -90,7 +110,8 @@ class Prefix:
         """Planned, and not carried out."""
         data = {"cuda_prefix": str(self.path), **given}
         request = settings.parse(data, catalog.load(), strict=True)
-        job = Job(task, Session(Shell(self.env), request, catalog.load(), new_run()), data)
+        session = Session if isinstance(task, Verify) else CachingSession
+        job = Job(task, session(Shell(self.env), request, catalog.load(), new_run()), data)
         job.gather()
         if isinstance(task, Rollback) and not job.error:
             try:
@@ -138,6 +159,10 @@ class Prefix:
     def host(self):
         return self.job(None).session.host
 
+    def build(self, release):
+        (folder,) = self.path.glob(f".cudaup/store/torch-{release}-*")
+        return folder
+
     @property
     def builds(self):
         return sorted(path.name for path in self.path.glob(".cudaup/store/*"))
@@ -173,27 +198,28 @@ class Prefix:
 
 
 class InstalledPrefixes:
-    """Installs each release once, and gives later tests a copy.
+    """Sets each kind of prefix up once, and gives later tests a copy.
 
     A prefix cannot be moved, so every copy is put in the same folder.
     """
 
     def __init__(self, folder):
-        self._folder, self._home = folder, folder / "home"
+        self._folder, self._home, self._saved = folder, folder / "home", {}
 
-    def __call__(self, *releases):
-        """A prefix to which these releases of torch have been applied, in order."""
-        *earlier, last = releases
-        saved = self._folder / ",".join(releases)
-        prefix = self(*earlier) if earlier and not saved.exists() else self._empty()
-        if saved.exists():
-            subprocess.run(["cp", "-a", saved, prefix.path], check=True)  # With its hard links.
-        else:
-            prefix.apply(last)
-            subprocess.run(["cp", "-a", prefix.path, saved], check=True)
+    def __call__(self, *steps):
+        """The prefix after these steps: each a release of torch to apply, or a function of it."""
+        if steps in self._saved or not steps:
+            shutil.rmtree(self._home, ignore_errors=True)
+            prefix = Prefix(self._home)
+            if steps:
+                _copy(self._saved[steps], self._home)
+            return prefix
+        prefix, last = self(*steps[:-1]), steps[-1]
+        last(prefix) if callable(last) else prefix.apply(last)
+        self._saved[steps] = self._folder / str(len(self._saved))
+        _copy(self._home, self._saved[steps])
         return prefix
 
-    def _empty(self):
-        if self._home.exists():
-            shutil.rmtree(self._home)
-        return Prefix(self._home)
+
+def _copy(source, target):
+    subprocess.run(["cp", "-aT", source, target], check=True)  # It keeps hard links.

@@ -58,8 +58,8 @@ def steps(prefix):
     return prefix.steps(torch="2.7.1", cuda_gpu="T4")
 
 
-def test_a_groups_folder_that_anyone_could_have_made_is_not_shared(prefix):
-    prefix.apply("2.7.0")
+def test_a_groups_folder_that_anyone_could_have_made_is_not_shared(installed):
+    prefix = installed("2.6.0+cu124")
     prefix.home.chmod(0o1777)
     subprocess.run(["chmod", "2775", prefix.path, prefix.path / ".cudaup"], check=True)
     prefix.apply("2.7.1")

@@ -17,15 +17,15 @@ from cudaup.runner import Rollout, converge
 
 
 def test_rollbacks_go_further_back_and_can_themselves_be_undone(installed):
-    prefix = installed("2.6.0+cu124", "2.7.0", "2.7.1")
+    prefix = installed("2.6.0+cu124", "2.7.1", "2.7.0")
     shown = " ".join(plan.plan_lines(prefix.job(Rollback()).plan))
-    assert "PyTorch 2.7.1 (cu126" in shown and "-> PyTorch 2.7.0" in shown
+    assert "PyTorch 2.7.0 (cu126" in shown and "-> PyTorch 2.7.1" in shown
 
     prefix.do(Rollback())
     second = prefix.do(Rollback())
     assert prefix.release() == "2.6.0" and second.report.ok
     prefix.do(Rollback(second.session.run.id[:6]))
-    assert prefix.release() == "2.7.0"
+    assert prefix.release() == "2.7.1"
     prefix.do(Rollback())
     assert prefix.release() == "2.6.0"
     prefix.do(Rollback())
@@ -54,9 +54,8 @@ def test_a_failed_upgrade_makes_no_generation_and_keeps_the_way_back(installed):
     assert logs == [prefix.host.generations[0].run.id]
 
 
-def test_only_the_latest_generation_has_to_be_whole(prefix):
-    prefix.apply("2.6.0+cu124")
-    prefix.apply("2.7.1")
+def test_only_the_latest_generation_has_to_be_whole(installed):
+    prefix = installed("2.6.0+cu124", "2.7.1")
     first, latest = sorted(prefix.path.glob(".cudaup/generations/*"))
     first.write_text(first.read_text()[:50])
     assert "Generation 1 is damaged" in "".join(history.fleet([prefix.job(None)]))
@@ -84,16 +83,16 @@ def test_named_environments_stand_side_by_side_and_go_one_at_a_time(prefix):
     assert prefix.release("old") == "2.6.0"
 
 
-def test_another_build_of_the_same_release_is_kept_unless_one_is_named(prefix):
+def test_another_build_of_the_same_release_is_kept_unless_one_is_named(installed):
+    prefix = installed("2.7.1")
     wheels.torch(prefix.index, "2.7.1+cu118")
-    prefix.apply("2.7.1")
     assert prefix.steps(torch="2.7") == []
     assert prefix.steps(torch="2.7", cuda="11.8")[0].startswith("Install PyTorch")
 
 
 def test_clean_frees_what_apply_said_and_keeps_what_is_asked(installed):
-    prefix = installed("2.6.0+cu124", "2.7.0")
-    promised = reclaimable(prefix.apply("2.7.1"))
+    prefix = installed("2.6.0+cu124", "2.7.1")
+    promised = reclaimable(prefix.apply("2.7.0"))
     assert len(prefix.builds) == 3
     assert not prefix.job(Clean(older_than=1)).plan.steps
 
@@ -163,16 +162,16 @@ def test_only_the_machine_that_named_a_gpu_goes_without_one(installed):
 
 
 def test_a_rollback_to_a_build_that_no_longer_imports_leaves_the_working_one(installed):
-    prefix = installed("2.6.0+cu124")
-    code = (prefix.site() / "torch/__init__.py").resolve()
-    prefix.apply("2.7.1")
+    prefix = installed("2.6.0+cu124", "2.7.1")
+    (code,) = prefix.build("2.6.0").glob("lib/*/site-packages/torch/__init__.py")
     code.write_text("import what_is_not_there\n")
     assert "stays in use" in str(prefix.attempt(Rollback()).error)
     assert prefix.release() == "2.7.1" and len(prefix.host.generations) == 2
 
 
-def test_a_run_is_not_undone_from_under_a_later_one(prefix):
-    first, second = (prefix.apply(each).session.run.id for each in ("2.6.0+cu124", "2.7.1"))
+def test_a_run_is_not_undone_from_under_a_later_one(installed):
+    prefix = installed("2.6.0+cu124", "2.7.1")
+    first, second = (each.run.id for each in prefix.host.generations)
     assert f"--run {second}" in str(prefix.attempt(Rollback(first)).error)
     prefix.apply("2.7.0", cuda_env="other")
     prefix.do(Rollback(second))
@@ -180,11 +179,9 @@ def test_a_run_is_not_undone_from_under_a_later_one(prefix):
 
 
 def test_clean_spares_a_build_that_is_linked_but_not_yet_recorded(installed):
-    prefix = installed("2.6.0+cu124")
-    previous, link = (prefix.path / "envs/torch").resolve(), prefix.path / "envs/torch"
-    prefix.apply("2.7.1")
-    link.unlink()
-    link.symlink_to(previous)
+    prefix = installed("2.6.0+cu124", "2.7.1")
+    (link := prefix.path / "envs/torch").unlink()
+    link.symlink_to(prefix.build("2.6.0"))
     prefix.do(Clean())
     assert prefix.release() == "2.6.0"
 

@@ -39,6 +39,16 @@ def delete_the_link(prefix):
     return "envs/torch no longer leads to"
 
 
+def install_with_a_library_and_a_users_package(prefix):
+    library = {"nvidia_cublas_cu12/libcublas.so.12": "x" * 100}
+    wheels.wheel(prefix.index, "nvidia_cublas_cu12", "12.6", files=library)
+    wheels.wheel(prefix.index, "theirs", "1.0")
+    wheels.torch(prefix.index, "2.7.1", requires=["nvidia-cublas-cu12"])
+    prefix.apply("2.7.1")
+    prefix.pip("install", "theirs")
+    wheels.wheel(prefix.index, "numpy", "2.0")
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -50,15 +60,8 @@ def delete_the_link(prefix):
         delete_the_link,
     ],
 )
-def test_damage_is_named_and_repaired(prefix, damage):
-    library = {"nvidia_cublas_cu12/libcublas.so.12": "x" * 100}
-    wheels.wheel(prefix.index, "nvidia_cublas_cu12", "12.6", files=library)
-    wheels.wheel(prefix.index, "theirs", "1.0")
-    wheels.torch(prefix.index, "2.7.1", requires=["nvidia-cublas-cu12"])
-    prefix.apply("2.7.1")
-    prefix.pip("install", "theirs")
-    wheels.wheel(prefix.index, "numpy", "2.0")
-
+def test_damage_is_named_and_repaired(installed, damage):
+    prefix = installed(install_with_a_library_and_a_users_package)
     words = damage(prefix)
     assert words in " ".join(prefix.job(Apply()).plan.faults)
     assert not prefix.verifies()
@@ -73,9 +76,8 @@ def test_damage_is_named_and_repaired(prefix, damage):
 
 
 def test_a_rollback_passes_over_a_repair_and_rebuilds_what_has_been_damaged_since(installed):
-    prefix = installed("2.6.0+cu124")
-    old = prefix.site().resolve()
-    prefix.apply("2.7.1")
+    prefix = installed("2.6.0+cu124", "2.7.1")
+    (old,) = prefix.build("2.6.0").glob("lib/*/site-packages")
     lose_a_file(prefix)
     prefix.do(Apply())
     (old / "torch/__init__.py").unlink()

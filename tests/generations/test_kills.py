@@ -18,6 +18,10 @@ TASKS = {
 }
 
 
+def add_an_environment(prefix):
+    prefix.apply("2.6.0+cu124", cuda_env="model")
+
+
 def outcome(prefix):
     host = prefix.host
     releases = [prefix.release(name) for name in ("torch", "model")]
@@ -33,11 +37,9 @@ def outcome(prefix):
         *(pytest.param(name, 1, marks=pytest.mark.slow) for name in TASKS),
     ],
 )
-def test_a_killed_command_is_finished_by_the_next(prefix, name, stride):
+def test_a_killed_command_is_finished_by_the_next(installed, name, stride):
     task, given = TASKS[name]
-    prefix.apply("2.6.0+cu124")
-    prefix.apply("2.6.0+cu124", cuda_env="model")
-    prefix.apply("2.7.1")
+    prefix = installed("2.6.0+cu124", add_an_environment, "2.7.1")
     start = shutil.copytree(prefix.path, prefix.home / "start", symlinks=True)
     prefix.do(task, **given)
     expected = outcome(prefix)

@@ -25,15 +25,23 @@ def released(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def install_and_upgrade(released):
+    """With the release's code. uv comes from conda-forge, as the release has it."""
+
+    def step(prefix):
+        env = wheels.use(prefix.index) | {"PYTHONPATH": str(released / "src")}
+        for release in ("2.6.0+cu124", "2.7.1"):
+            flags = ("--torch", release, "--gpu", "T4", "--prefix", prefix.path, "-y")
+            assert driving.cudaup("apply", *flags, env=env).status == 0
+        assert prefix.host.record.format == 1
+
+    return step
+
+
 @pytest.fixture
-def old_prefix(prefix, released):
-    """Installed and then upgraded. uv comes from conda-forge, as the release has it."""
-    env = wheels.use(prefix.index) | {"PYTHONPATH": str(released / "src")}
-    for release in ("2.6.0+cu124", "2.7.1"):
-        flags = ("--torch", release, "--gpu", "T4", "--prefix", prefix.path, "-y")
-        assert driving.cudaup("apply", *flags, env=env).status == 0
-    assert prefix.host.record.format == 1
-    return prefix
+def old_prefix(installed, install_and_upgrade):
+    return installed(install_and_upgrade)
 
 
 def test_a_prefix_is_verified_kept_rolled_back_and_removed_with_no_download(old_prefix, released):

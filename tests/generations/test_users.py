@@ -95,13 +95,13 @@ def test_what_has_taken_a_links_place_is_in_the_way(installed, kind):
     assert prefix.snapshot() == before
 
 
-def test_an_upgrade_carries_packages_pins_and_settings_over_or_names_them(prefix):
+def test_an_upgrade_carries_packages_pins_and_settings_over_or_names_them(installed):
+    prefix = installed("2.6.0+cu124")
     wheels.wheel(prefix.index, "numpy", "0.9")
     wheels.wheel(prefix.index, "theirs", "1.0")
     wheels.wheel(prefix.index, "vision", "1.0", requires=["torch==2.6.0"])
     wheels.wheel(prefix.index, "vision", "2.0", requires=["torch>=2.7"])
     wheels.wheel(prefix.index, "stuck", "1.0", requires=["torch<2.7"])
-    prefix.apply("2.6.0+cu124")
     prefix.pip("install", "numpy==0.9", "theirs", "vision==1.0", "stuck")
     (prefix.path / "envs/torch/pip.conf").write_text("[global]\ntimeout = 99\n")
     (prefix.site() / "project.pth").write_text(f"{prefix.home}\n")
@@ -180,19 +180,18 @@ def test_a_build_that_was_active_is_not_built_over_once_the_history_has_forgotte
 
 
 def test_an_edit_that_keeps_the_size_is_an_edit(installed):
-    prefix = installed("2.6.0+cu124")
-    limits = (prefix.path / "envs/torch/constraints.txt").resolve()
+    prefix = installed("2.6.0+cu124", "2.7.1")
+    limits = prefix.build("2.6.0") / "constraints.txt"
     limits.write_text(limits.read_text().replace("2.6.0", "2.6.1"))
-    prefix.apply("2.7.1")
     prefix.do(Clean())
     assert "2.6.1" in limits.read_text()
 
 
 @pytest.mark.parametrize("configured", [True, False])
-def test_a_private_package_is_never_replaced_by_a_public_namesake(prefix, configured):
+def test_a_private_package_is_never_replaced_by_a_public_namesake(installed, configured):
+    prefix = installed("2.6.0+cu124")
     wheels.wheel(prefix.index, "corp", "9.0", "print('public')")
     wheels.wheel(prefix.home / "private", "corp", "1.0", "print('private')")
-    prefix.apply("2.6.0+cu124")
     prefix.pip("install", "corp==1.0", "--find-links", prefix.home / "private")
     if configured:
         with (prefix.path / "envs/torch/pip.conf").open("a") as file:
@@ -204,10 +203,10 @@ def test_a_private_package_is_never_replaced_by_a_public_namesake(prefix, config
         assert "No module" in prefix.python("import corp") and "corp==1.0 could not" in notes
 
 
-def test_each_added_package_is_carried_over_or_named(prefix):
+def test_each_added_package_is_carried_over_or_named(installed):
+    prefix = installed("2.6.0+cu124")
     wheels.wheel(prefix.index, "tensorflow", "2.15.0")
     wheels.wheel(prefix.index, "nvidia_dali_cuda120", "1.0")
-    prefix.apply("2.6.0+cu124")
     prefix.pip("install", "tensorflow", "nvidia-dali-cuda120")
     assert "stay: tensorflow." in " ".join(prefix.apply("2.7.1").session.notes)
     assert prefix.python("import nvidia_dali_cuda120") == ""
