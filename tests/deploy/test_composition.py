@@ -53,6 +53,7 @@ def test_each_call_plans_when_it_runs_and_says_whether_it_changed_anything(prefi
     changed = [name for name, kind in results(ran) if kind == "success"]
     assert changed == ["wipe", "first", "upgrade", "restart", "back", "clean"]
     assert "Install PyTorch 2.6.0" in ran.text and "2 hosts" not in ran.text
+    assert "--> again == @local Nothing changed." in ran.text
     assert prefix.release() is None  # Both installs were one run, which the rollback undid.
 
 

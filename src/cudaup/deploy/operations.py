@@ -89,6 +89,7 @@ def _add(name: str, task: Task, arguments: Mapping[str, Any]) -> OperationMeta:
             )
             session = Session(connection, request, catalog.load(), shared.run, shared.listener)
             job = Job(task, session, settings.as_given(data))
+            shared.add(options.get("name") or f"cudaup.{name}", job)
         yield from (_execute if executing else _detect)(job, shared, host)
 
     commands.__name__, commands.__module__ = name, "cudaup"

@@ -36,7 +36,7 @@ class SharedRun:
         self._state = state
         self._log = log.start(self.run, verbose=state.print_output)
         self._rollouts: dict[str, Rollout] = {}
-        self._jobs: list[Job] = []
+        self._jobs: dict[str, list[Job]] = {}
         self._planning = 0
         self._unshown: dict[str, Plan | CudaupError] = {}
         self._shown = Event()
@@ -48,6 +48,10 @@ class SharedRun:
     @cache
     def of(state: State) -> "SharedRun":
         return SharedRun(state)
+
+    def add(self, operation: str, job: Job) -> None:
+        """Have the summary show this job, under the name of its operation."""
+        self._jobs.setdefault(operation, []).append(job)
 
     def rollout(self, operation: str) -> Rollout:
         hosts = len(self._state.activated_hosts)
@@ -66,8 +70,6 @@ class SharedRun:
         executing, previous = self._state.is_executing, job.plan or job.error
         if job.name in self._unshown:  # From an earlier operation.
             self._show_plans()
-        if not any(each is job for each in self._jobs):
-            self._jobs.append(job)
         self._planning += 1
         try:
             yield
@@ -77,9 +79,9 @@ class SharedRun:
         # While executing, pyinfra itself says that there are no changes.
         if job.plan and job.plan != previous and not (executing and plan.is_routine(job.plan)):
             self._unshown[job.name] = job.plan
-        elif job.error and not executing and not isinstance(job.task, Verify):
+        elif job.error and _refused(job) and not executing:
             self._unshown[job.name] = job.error
-        names = (each.name for each in self._jobs)
+        names = (each.name for jobs in self._jobs.values() for each in jobs)
         if not self._planning and (executing or not engine.has_queue(self._state, names)):
             self._show_plans()
         elif executing and job.name in self._unshown:  # No host starts before its plan is shown.
@@ -96,12 +98,13 @@ class SharedRun:
     def _summarize(self) -> None:
         self._show_plans()  # The hosts in the queue may never have called cudaup.
         ran = self._state.is_executing
-        jobs = [
-            job
-            for job in self._jobs
-            if job.ended or (job.error and not ran and not isinstance(job.task, Verify))
-        ]
-        lines = result.summary(jobs)
+        jobs: list[Job] = []
+        lines: list[str] = []
+        for operation, its_jobs in self._jobs.items():
+            if finished := [job for job in its_jobs if job.ended or (_refused(job) and not ran)]:
+                jobs += finished
+                lines += ["", f"--> {operation}"] if len(self._jobs) > 1 else []
+                lines += result.summary(finished)
         if not ran and any(job.name in self.planned_early for job in jobs):
             lines += ["", *wrap("", PLANNED_EARLY)]
         if names := sorted(engine.unreachable(self._state)):
@@ -111,7 +114,12 @@ class SharedRun:
         _echo(lines)
 
 
+def _refused(job: Job) -> bool:
+    """Whether planning failed. A verification may only be waiting for an earlier operation."""
+    return bool(job.error) and not isinstance(job.task, Verify)
+
+
 def _echo(lines: list[str]) -> None:
     log.record(lines)
     if lines:
-        click.echo("\n".join(["", *lines, ""]), err=True)
+        click.echo("\n" + "\n".join(lines).lstrip("\n") + "\n", err=True)
