@@ -162,13 +162,22 @@ def test_a_package_that_does_not_import_is_never_activated(prefix, tmp_path, ind
     assert prefix.python("import xformers", "model").endswith("No module named 'xformers'")
 
 
-def test_export_gives_what_uv_installs_into_a_venv_of_ones_own(index, tmp_path):
+def test_export_gives_what_uv_installs_into_a_venv_of_ones_own(prefix, index, tmp_path):
     env = {"UV_DEFAULT_INDEX": index.url, "UV_NO_CACHE": "1"}
     model = project(tmp_path / "model", "torch==2.6.0\ntorchaudio\n")
-    flags = ["export", "--project", model, "--os", "debian-12", "--gpu", "L4", "--python", "3.11"]
+    flags = ["export", "--project", model, "--os=debian-12", "--gpu=L4", "--python", prefix.own]
     for kind, name in (("requirements", "pinned.txt"), ("pylock", "pylock.toml")):
         assert driving.cudaup(*flags, "--format", kind, "-o", tmp_path / name, env=env).status == 0
-        uv = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "-q"]
+        uv = [
+            sys.executable,
+            "-m",
+            "uv",
+            "pip",
+            "install",
+            "--python",
+            prefix.pythons[0].path,
+            "-q",
+        ]
         target = tmp_path / kind
         subprocess.run(
             [*uv, "--target", target, "-r", tmp_path / name], env=os.environ | env, check=True
@@ -176,7 +185,7 @@ def test_export_gives_what_uv_installs_into_a_venv_of_ones_own(index, tmp_path):
         assert (target / "torchaudio-2.6.0.dist-info").is_dir()
     assert driving.cudaup(*flags, "-o", model / "requirements.txt", env=env).status == 2
     dockerfile = driving.cudaup(*flags, "--format", "dockerfile", env=env).stdout
-    assert "FROM python:3.11\n" in dockerfile and "torchaudio==2.6.0 " in dockerfile
+    assert f"FROM python:{prefix.own}\n" in dockerfile and "torchaudio==2.6.0 " in dockerfile
 
 
 @pytest.mark.slow

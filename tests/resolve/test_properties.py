@@ -112,7 +112,8 @@ def check_pins(stack, data):
     releases = [each.cuda.version for each in toolkits]
     assert len(set(releases)) == len(releases)
     assert set(data.get("cuda_toolkits", "").split(",")) - {""} <= set(releases)
-    assert sum(each.cudnn.source == "nvidia" for each in toolkits) <= 1
+    packaged = [each for each in toolkits if each.cudnn.source == "nvidia"]  # They may share it.
+    assert len({(each.cudnn.version, V(each.cuda.version).major) for each in packaged}) <= 1
     driver = stack.driver
     if driver.action == "install":
         assert data.get("cuda_driver", str(driver.branch)) == str(driver.branch)
