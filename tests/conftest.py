@@ -25,6 +25,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"lab", "module_lab"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.lab)
+        if item.get_closest_marker("thorough"):
+            item.add_marker(pytest.mark.slow)
 
 
 def _need(reason):

@@ -35,6 +35,7 @@ def results(ran):
     return [(each["name"], *(kind for kind in kinds if each[kind])) for each in operations]
 
 
+@pytest.mark.thorough
 def test_each_call_plans_when_it_runs_and_says_whether_it_changed_anything(prefix, deploy):
     prefix.apply("2.7.1")
     code = f"""
@@ -71,6 +72,7 @@ def test_a_dry_run_shows_versions_and_commands_and_changes_nothing(prefix, deplo
     assert "Earlier operations" in second.text and "Earlier operations" not in alone.text
 
 
+@pytest.mark.thorough
 def test_a_failure_is_retried_ignored_or_skipped_as_asked(prefix, deploy):
     good = wheels.torch(prefix.home / "later", "2.7.1")
     wheels.torch(prefix.index, "2.7.1", BROKEN)
@@ -138,6 +140,7 @@ def test_a_misspelt_argument_of_pyinfras_stops_the_run(deploy, keyword):
     assert ran.status == 2 and "nearest of pyinfra's is _sudo." in ran.text, ran
 
 
+@pytest.mark.thorough
 def test_remove_takes_a_part_only_where_it_is_told_to(prefix, deploy):
     for name in ("a", "b", "c"):
         prefix.apply("2.7.1", cuda_env=name)

@@ -103,6 +103,7 @@ MAMBA = "micromamba create --no-rc -y -r root -n env --override-channels demo -c
     ],
     ids=lambda text: text.split()[0],
 )
+@pytest.mark.thorough
 def test_downloaders(script, cause, tmp_path, urls):
     assert cause_of(script, tmp_path, urls) == cause
 

@@ -28,6 +28,7 @@ def modules(prefix):
     return sorted(str(path.relative_to(folder)) for path in folder.glob("*/*"))
 
 
+@pytest.mark.thorough
 def test_the_modulefiles_follow_what_is_installed(prefix):
     prefix.apply("2.7.0", cuda_env="old")
     prefix.apply("2.7.1", cuda_env="new")

@@ -16,6 +16,7 @@ from cudaup.report.result import reclaimable
 from cudaup.runner import Rollout, converge
 
 
+@pytest.mark.thorough
 def test_rollbacks_go_further_back_and_can_themselves_be_undone(installed):
     prefix = installed("2.6.0+cu124", "2.7.1", "2.7.0")
     shown = " ".join(plan.plan_lines(prefix.job(Rollback()).plan))
@@ -36,6 +37,7 @@ def test_rollbacks_go_further_back_and_can_themselves_be_undone(installed):
     assert len(prefix.host.generations) == 8 and " ".join(lines.split()).count("rolled back") == 4
 
 
+@pytest.mark.thorough
 def test_a_failed_upgrade_makes_no_generation_and_keeps_the_way_back(installed):
     prefix = installed("2.6.0+cu124", "2.7.1")
     wheels.torch(prefix.index, "2.7.0", BROKEN)
@@ -65,6 +67,7 @@ def test_only_the_latest_generation_has_to_be_whole(installed):
     assert "2.json is cut off or damaged" in str(prefix.job(Clean()).error)
 
 
+@pytest.mark.thorough
 def test_named_environments_stand_side_by_side_and_go_one_at_a_time(prefix):
     prefix.apply("2.6.0+cu124", cuda_env="old")
     new = prefix.apply("2.7.1", cuda_env="new")
@@ -90,6 +93,7 @@ def test_another_build_of_the_same_release_is_kept_unless_one_is_named(installed
     assert prefix.steps(torch="2.7", cuda="11.8")[0].startswith("Install PyTorch")
 
 
+@pytest.mark.thorough
 def test_clean_frees_what_apply_said_and_keeps_what_is_asked(installed):
     prefix = installed("2.6.0+cu124", "2.7.1")
     promised = reclaimable(prefix.apply("2.7.0"))
@@ -105,6 +109,7 @@ def test_clean_frees_what_apply_said_and_keeps_what_is_asked(installed):
 
 
 @pytest.mark.parametrize("first", ["link", "real"])
+@pytest.mark.thorough
 def test_one_prefix_under_two_spellings_is_one_prefix(prefix, first):
     prefix.path.mkdir()
     (prefix.home / "link").symlink_to(prefix.path)
@@ -136,6 +141,7 @@ def test_a_change_to_cudaups_own_hook_rebuilds_nothing(installed, monkeypatch):
     assert len(prefix.host.generations) == 1
 
 
+@pytest.mark.thorough
 def test_a_run_that_comes_between_a_build_and_its_activation_is_not_overwritten(installed):
     prefix = installed("2.6.0+cu124")
     job = prefix.job(Apply(), torch="2.7.1")
@@ -195,6 +201,7 @@ def test_clean_keeps_a_way_back_and_not_a_repair(installed):
     assert prefix.do(Rollback()).plan.download_mb == 0 and prefix.release() == "2.6.0"
 
 
+@pytest.mark.thorough
 def test_an_environments_name_is_only_a_name(prefix):
     prefix.apply("2.7.1", cuda_env="python-3.11")
     assert "no environment nosuch" in str(prefix.attempt(Apply(), cuda_env="nosuch").error)

@@ -60,6 +60,7 @@ def install_with_a_library_and_a_users_package(prefix):
         delete_the_link,
     ],
 )
+@pytest.mark.thorough
 def test_damage_is_named_and_repaired(installed, damage):
     prefix = installed(install_with_a_library_and_a_users_package)
     words = damage(prefix)

@@ -33,7 +33,10 @@ def outcome(prefix):
 @pytest.mark.parametrize(
     ("name", "stride"),
     [
-        *((name, 4) for name in ("rollback", "clean", "remove one")),
+        *(
+            pytest.param(name, 4, marks=pytest.mark.thorough)
+            for name in ("rollback", "clean", "remove one")
+        ),
         *(pytest.param(name, 1, marks=pytest.mark.slow) for name in TASKS),
     ],
 )

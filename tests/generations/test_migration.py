@@ -44,6 +44,7 @@ def old_prefix(installed, install_and_upgrade):
     return installed(install_and_upgrade)
 
 
+@pytest.mark.thorough
 def test_a_prefix_is_verified_kept_rolled_back_and_removed_with_no_download(old_prefix, released):
     prefix = old_prefix
     (prefix.path / "envs/torch/model.ckpt").write_text("precious")
@@ -70,6 +71,7 @@ def test_a_prefix_is_verified_kept_rolled_back_and_removed_with_no_download(old_
     assert list(prefix.snapshot().values()) == [b"precious"]
 
 
+@pytest.mark.thorough
 def test_a_killed_migration_is_finished_by_the_next_run(old_prefix):
     prefix = old_prefix
     start = shutil.copytree(prefix.path, prefix.home / "start", symlinks=True)

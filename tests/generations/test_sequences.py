@@ -90,7 +90,11 @@ class Scenario:
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 30))]
+    "seed",
+    [
+        pytest.param(0, marks=pytest.mark.thorough),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 30)),
+    ],
 )
 def test_whatever_happens_one_apply_gives_working_environments_and_no_file_is_lost(prefix, seed):
     scenario = Scenario(prefix, seed)

@@ -34,6 +34,7 @@ def running_job(prefix):
         job.kill()
 
 
+@pytest.mark.thorough
 def test_files_in_an_environment_outlive_every_command_and_are_named(installed):
     prefix = installed("2.6.0+cu124")
     build = (prefix.path / "envs/torch").resolve()
@@ -53,6 +54,7 @@ def test_files_in_an_environment_outlive_every_command_and_are_named(installed):
     assert prefix.snapshot() == {str(path): b"precious" for path in mine}
 
 
+@pytest.mark.thorough
 def test_an_edited_file_of_a_package_is_the_users(prefix):
     path = wheels.wheel(prefix.index, "numpy", "1.0", "ORIGINAL = 1\n", hashed=True)
     assert zipfile.ZipFile(path).read("numpy-1.0.dist-info/RECORD").count(b"sha256=")
@@ -95,6 +97,7 @@ def test_what_has_taken_a_links_place_is_in_the_way(installed, kind):
     assert prefix.snapshot() == before
 
 
+@pytest.mark.thorough
 def test_an_upgrade_carries_packages_pins_and_settings_over_or_names_them(installed):
     prefix = installed("2.6.0+cu124")
     wheels.wheel(prefix.index, "numpy", "0.9")
@@ -116,6 +119,7 @@ def test_an_upgrade_carries_packages_pins_and_settings_over_or_names_them(instal
     assert str(prefix.home) in prefix.python("import sys; print(sys.path)")
 
 
+@pytest.mark.thorough
 def test_a_running_job_keeps_its_release_and_its_build(prefix):
     for release in ("2.6.0", "2.7.1"):
         with zipfile.ZipFile(wheels.torch(prefix.index, release), "a") as wheel:
@@ -141,6 +145,7 @@ def test_a_job_that_no_process_list_shows_is_seen_by_its_lock(installed):
     assert not store.users(build, {}) and prefix.release() == "2.7.1"
 
 
+@pytest.mark.thorough
 def test_a_venv_made_from_an_environment_outlives_it(installed):
     prefix = installed("2.6.0+cu124")
     prefix.python(f"import venv; venv.create({str(prefix.home / 'mine')!r}, symlinks=True)")
@@ -150,6 +155,7 @@ def test_a_venv_made_from_an_environment_outlives_it(installed):
     subprocess.run([prefix.home / "mine/bin/python", "-V"], check=True)
 
 
+@pytest.mark.thorough
 def test_a_build_that_a_venv_links_to_stays(installed):
     prefix = installed("2.6.0+cu124")
     (prefix.home / "code/.venv/bin").mkdir(parents=True)
@@ -165,6 +171,7 @@ def test_a_build_that_a_venv_links_to_stays(installed):
     assert not prefix.snapshot()
 
 
+@pytest.mark.thorough
 def test_a_build_that_was_active_is_not_built_over_once_the_history_has_forgotten_it(installed):
     prefix = installed("2.6.0+cu124")
     notes, code = prefix.path / "envs/torch/notes.txt", prefix.site() / "torch/__init__.py"
@@ -203,6 +210,7 @@ def test_a_private_package_is_never_replaced_by_a_public_namesake(installed, con
         assert "No module" in prefix.python("import corp") and "corp==1.0 could not" in notes
 
 
+@pytest.mark.thorough
 def test_each_added_package_is_carried_over_or_named(installed):
     prefix = installed("2.6.0+cu124")
     wheels.wheel(prefix.index, "tensorflow", "2.15.0")

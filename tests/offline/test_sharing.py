@@ -1,5 +1,6 @@
 """A prefix's cache, with real uv."""
 
+import pytest
 from standin import wheels
 
 from cudaup.model.task import Clean, Remove
@@ -7,6 +8,7 @@ from cudaup.model.task import Clean, Remove
 LIBRARY = "torch/lib/libtorch.so"
 
 
+@pytest.mark.thorough
 def test_environments_share_libraries_and_no_change(prefix):
     wheels.torch(prefix.index, "2.7.1", files={LIBRARY: "x" * (2 << 20)}, hashed=True)
     first, second = (prefix.apply("2.7.1", cuda_env=name).plan for name in "ab")

@@ -48,6 +48,7 @@ def run(prefix, *command, name="model"):
     return driving.cudaup("run", "--prefix", prefix.path, "--env", name, "--", *command, env=env)
 
 
+@pytest.mark.thorough
 def test_a_project_is_kept_extended_and_rebuilt_from_its_own_recipe(prefix, tmp_path, index):
     model = project(tmp_path / "Model", "torch==2.6.0\ntorchvision\n./tools\n")
     local_package(model / "tools", "tools", "X = 1")
@@ -101,6 +102,7 @@ def test_an_editable_package_on_this_machine_is_used_where_it_is(prefix, tmp_pat
     assert not apply(prefix, cuda_project=model).plan.steps
 
 
+@pytest.mark.thorough
 def test_a_package_with_a_requirements_file_is_installed_edited_and_used(
     prefix, tmp_path, monkeypatch
 ):
@@ -127,6 +129,7 @@ def test_a_package_with_a_requirements_file_is_installed_edited_and_used(
     assert ran.status == 0
 
 
+@pytest.mark.thorough
 def test_repositories_are_held_to_their_commits_and_editable_ones_used_in_place(prefix, tmp_path):
     def commit(name, code):
         folder = local_package(tmp_path / name, name, code)
@@ -145,6 +148,7 @@ def test_repositories_are_held_to_their_commits_and_editable_ones_used_in_place(
     assert prefix.steps() == []
 
 
+@pytest.mark.thorough
 def test_a_relative_path_among_the_packages_is_found_from_anywhere(prefix, tmp_path, monkeypatch):
     monkeypatch.chdir(local_package(tmp_path / "my tools", "tools", "X = 1"))
     apply(prefix, cuda_env="model", cuda_packages=".")
@@ -229,6 +233,7 @@ def test_an_environment_is_locked_as_it_is_installed(prefix, tmp_path, index, ca
         assert "moving==1.0" in locking.entry(request, prefix.host, catalog).packages.pins
 
 
+@pytest.mark.thorough
 def test_a_wheel_built_for_the_previous_torch_is_named_and_left_behind(prefix, tmp_path, index):
     prefix.apply("2.6.0+cu124", cuda_env="model")
     wheel = wheels.wheel(tmp_path, "attention", "1.0")
@@ -241,6 +246,7 @@ def test_a_wheel_built_for_the_previous_torch_is_named_and_left_behind(prefix, t
     assert prefix.python("import einops, attention", "model").endswith("named 'attention'")
 
 
+@pytest.mark.thorough
 def test_packages_are_added_to_a_plain_environment_and_dropped_again(prefix):
     prefix.apply("2.6.0+cu124", cuda_env="model")
     prefix.do(Apply(), cuda_packages="einops==0.8.1")

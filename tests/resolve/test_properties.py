@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
@@ -131,6 +132,7 @@ def check_pins(stack, data):
     oddity=st.sampled_from(["", "", "", "", "arm", "busy", "secure_boot"]),
     data=REQUESTS,
 )
+@pytest.mark.thorough
 def test_an_answer_breaks_no_rule_and_every_suggestion_works(
     gpus, os, installed, oddity, data, host, ask, refused
 ):

@@ -101,6 +101,7 @@ def test_the_working_folder_is_not_imported_from(verify, environment, tmp_path):
         (TORCH + "    version.cuda = None", "cpu-only-build", "not compiled with CUDA"),
     ],
 )
+@pytest.mark.thorough
 def test_a_framework_that_does_not_load(verify, environment, source, cause, words):
     checks, report = verify(environments=(("torch", environment(source)),), deadline=4, **NO_GPU)
     (failure,) = report.failures
