@@ -100,7 +100,8 @@ class Environment:
         self.env = os.environ | {"UV_FIND_LINKS": str(wheels), "UV_OFFLINE": "1"}
         self.env |= {"UV_CACHE_DIR": str(folder / "cache"), "UV_LINK_MODE": "copy"}
         self.env["PATH"] = f"{Path(UV).parent}:{self.env['PATH']}"
-        self.run([UV, "venv", "-p", sys.executable, folder / "it's an env"])
+        # The tests' own Python may be too new for torch 2.8.
+        self.run([UV, "venv", "-p", "/usr/bin/python3", folder / "it's an env"])
         self.install("torch", "torchvision", "numpy<2", "onnxruntime-gpu<1.27", "jax[cuda12]")
 
     def run(self, command):

@@ -39,8 +39,9 @@ class Archive(Distribution):
         deepest_first = sorted(found, key=lambda name: -name.count("/"))
         self._files = {PurePosixPath(name).name: found[name] for name in deepest_first}
 
-    def read_text(self, filename: str) -> str | None:
-        return self._files[filename].decode(errors="replace") if filename in self._files else None
+    def read_text(self, filename: str) -> str:
+        # Not None: since Python 3.15 that raises, for an archive with no metadata.
+        return self._files.get(filename, b"").decode(errors="replace")
 
     def locate_file(self, path: object) -> Path:
         raise NotImplementedError
