@@ -101,10 +101,15 @@ def test_captured_output(name, expected):
     assert answer((HERE / "logs" / f"{name}.log").read_text()) == expected
 
 
-@pytest.mark.parametrize("way", SAVED)
-def test_the_way_a_log_was_saved_changes_nothing(way):
+@pytest.fixture(scope="module")
+def answers():
     texts = [text for _, text in SAMPLES] + [log.read_text() for log in HERE.glob("logs/*")]
-    assert [text for text in texts if answer(SAVED[way](text)) != answer(text)] == []
+    return {text: answer(text) for text in texts}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_the_way_a_log_was_saved_changes_nothing(way, answers):
+    assert [text for text, plain in answers.items() if answer(SAVED[way](text)) != plain] == []
 
 
 def test_every_cause_that_a_log_can_show_has_a_sample():
