@@ -2,7 +2,6 @@
 
 import socket
 import subprocess
-from importlib.resources import files
 
 import driving
 import pytest
@@ -10,11 +9,13 @@ from lab.repos import nvidia
 from lab.repos.package import Package
 from stage import eventually
 
+from cudaup.plan.script import libraries
+
 slow = pytest.mark.slow
 DISTROS = {
-    "ubuntu-24.04": ("ubuntu2404", ("apt",), "/etc/apt/sources.list.d/silent.list"),
-    "rocky-9": ("rhel9", ("rpm", "dnf"), "/etc/yum.repos.d/silent.repo"),
-    "opensuse-leap-15.6": ("opensuse15", ("rpm", "zypper"), "/etc/zypp/repos.d/silent.repo"),
+    "ubuntu-24.04": ("ubuntu2404", "apt", "/etc/apt/sources.list.d/silent.list"),
+    "rocky-9": ("rhel9", "dnf", "/etc/yum.repos.d/silent.repo"),
+    "opensuse-leap-15.6": ("opensuse15", "zypper", "/etc/zypp/repos.d/silent.repo"),
 }
 FLAGS = ("--cuda", "12.8", "--cudnn", "9.14")
 HANGS_ONCE = "[ -e /root/cut ] || { touch /root/cut; sleep 100; }"
@@ -31,16 +32,11 @@ def start(stage, distro):
     return lambda **kind: stage(distro=distro, tools=tools, **kind)
 
 
-def libraries(*names):
-    folder = files("cudaup.remote") / "sh"
-    return [(folder / f"{name}.sh").read_text() for name in ("run", "files", *names)]
-
-
 def call(host, distro, commands, check=True):
     """Runs functions of the shell libraries, as a step does."""
-    functions = libraries("packages", "driver_parts", "driver", "modules", *DISTROS[distro][1])
+    functions = libraries(DISTROS[distro][1])
     start = 'mkdir -p "$work/bin" "$work/notes"; set -e; use_packages'
-    script = "\n".join(["{", "prefix=/opt/cudaup", *functions, start, commands, "}\n"])
+    script = "\n".join(["{", "prefix=/opt/cudaup", functions, start, commands, "}\n"])
     return host.run("sh", user="root", input=script, check=check)
 
 
@@ -111,7 +107,7 @@ def test_a_transaction_stops_at_any_failure_and_still_records_what_it_added(tmp_
             {setup}
             set -e; transaction manager
         """
-        text = "\n".join([f"prefix={tmp_path}", *libraries("packages"), script])
+        text = "\n".join([f"prefix={tmp_path}", libraries(None), script])
         assert subprocess.run(["sh"], input=text, text=True).returncode
         return (tmp_path / "db").read_text().split()[::2], (tmp_path / ".cudaup/record").read_text()
 

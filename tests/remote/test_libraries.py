@@ -6,12 +6,9 @@ from collections import Counter
 import pytest
 
 from cudaup.plan import script
-from cudaup.remote import source
 
 
 @pytest.mark.parametrize("manager", script._MANAGERS)
 def test_no_function_is_defined_twice(manager):
-    names = (*script._COMMON, *script._MANAGERS[manager])
-    text = "".join(source(f"sh/{name}.sh") for name in names)
-    counts = Counter(re.findall(r"(?m)^(\w+)\(\)", text))
+    counts = Counter(re.findall(r"(?m)^(\w+)\(\)", script.libraries(manager)))
     assert counts and [name for name, count in counts.items() if count > 1] == []

@@ -41,6 +41,11 @@ def tools(plan: Plan, steps: Iterable[Step], host: Host) -> list[str]:
     return [name for name, is_needed in needed.items() if is_needed]
 
 
+def libraries(manager: str | None) -> str:
+    """The functions that steps call, on a host with this package manager."""
+    return "\n".join(source(f"sh/{name}.sh") for name in (*_COMMON, *_MANAGERS[manager]))
+
+
 def script(
     plan: Plan,
     steps: Sequence[Step],
@@ -67,16 +72,16 @@ def script(
         "this_change": token,
         "last_change": planned_after,
     }
-    libraries = [source(f"sh/{name}.sh") for name in (*_COMMON, *_MANAGERS[plan.manager])]
+    functions = libraries(plan.manager)
     changes = [*_migration(host), *_changes(plan, steps, host, pending)]
     body = [*_preflight(plan, steps), *changes]
     if only_preflight:  # It must fetch again what an earlier run has left.
         forget = 'rm -rf "$work/lists" "$work/debs" "$work/rpms" "$work"/downloads/*'
         body = [forget, *_preflight(plan, steps), "event finished; give_up"]
-    helpers = sorted(set(re.findall(r"\brun_python ([a-z_]+)", "\n".join(libraries))))
+    helpers = sorted(set(re.findall(r"\brun_python ([a-z_]+)", functions)))
     lines = [
         " ".join(f"{name}={sh(value)}" for name, value in variables.items()),
-        *libraries,
+        functions,
         "take_lock",
         *(
             f'{sh("printf", "%s", source(f"py/{name}.py"))} >"$work/py/{name}.py"'
