@@ -32,7 +32,7 @@ def test_a_bare_host_becomes_a_tensorflow_host_and_is_put_back(lab):
         return driving.pyinfra(inventory, "deploy/cuda.py", flag, *data)
 
     everything, files, packages = host.snapshot(), host.snapshot(SETTINGS), host.packages()
-    planned = re.findall(r"(?m)^ +\d+\. (.*)", deploy("--dry").stderr)
+    planned = re.findall(r"(?m)^ +\d+\. (.*?)(?:, once it verifies)?$", deploy("--dry").stderr)
     assert host.snapshot() == everything
 
     ran = deploy("-y")
