@@ -128,6 +128,19 @@ def test_an_administrators_locks_outlive_a_rollback_and_a_removal(stage, distro,
 
 
 @pytest.mark.slow
+def test_a_drivers_rollback_leaves_the_locks_of_other_parts_as_they_are(stage):
+    on = stage(distro="rocky-9")
+    on.succeeds("apply", "--cuda", "13.0", "--cudnn", "9.14", "--driver", "580.95.05")
+    on.succeeds("apply", "--driver", "580.178.04")
+    update = on.succeeds("history")["generations"][-1]["run"]["id"]
+    on.succeeds("apply", "--components", "nccl")
+    on.succeeds("rollback", "--run", update)
+    locks = (on.host.root / "etc/dnf/plugins/versionlock.list").read_text()
+    assert "libnccl" in locks and "580.95.05" in locks and "580.178.04" not in locks
+    assert on.succeeds("status")["faults"] == on.steps() == []
+
+
+@pytest.mark.slow
 def test_a_component_goes_by_itself_and_comes_back(stage):
     on = stage(gpus=["20b0"])
     on.succeeds("apply", "--cuda", "13.0", "--cudnn", "9.14")

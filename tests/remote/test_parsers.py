@@ -237,8 +237,18 @@ def test_a_copy_of_the_locks_gains_and_loses_what_someone_else_changed(name, bas
     found = {each for each in base | edited | copy if each in merged}
     assert found == (copy - (base - edited)) | (edited - base)
     assert all(merged.count(each) == 1 for each in found)
-    if name.endswith(".toml"):
+    if name.endswith(".toml") and base != edited:
         assert merged.startswith('version = "1.0"\n')
+
+
+@seeded
+@given(st.sampled_from(list(LOCK_FORMATS)), locked_names, locked_names)
+def test_a_saved_drivers_copy_of_the_locks_follows_all_but_the_drivers(name, saved, now):
+    old, new = ("".join(map(LOCK_FORMATS[name].format, sorted(each))) for each in (saved, now))
+    merged = lock_lists.merge(old, new, old, name, "nvidia-|^vim", "^vim")
+    wanted = (now - {"nvidia-driver"}) | (saved & {"nvidia-driver"})
+    assert {each for each in saved | now if each in merged} == wanted
+    assert merged == old or wanted != saved
 
 
 def test_dnf5s_inline_locks_are_all_kept(tmp_path):

@@ -1,8 +1,9 @@
 """Merges the lists of version locks that dnf, yum and zypper keep.
 
-    lock_lists.py BASE EDITED COPY    prints COPY, with the changes that lead from BASE to EDITED
+    lock_lists.py BASE EDITED COPY [NAMES BUT]
 
-A file that is not there is an empty list.
+Prints COPY with the changes from BASE to EDITED, less those to comments and to the packages that
+match NAMES and not BUT, if these are given. A file that is not there is an empty list.
 """
 
 import re
@@ -31,14 +32,20 @@ def _key(block: str) -> str:
     return "\n".join(sorted(line for line in lines if line and not line.startswith(options)))
 
 
-def merge(base: str, edited: str, copy: str, file_name: str) -> str:
-    # dnf 5 also reads locks that are written inline. Those cannot be told apart, so all stay.
+def merge(base: str, edited: str, copy: str, file_name: str, names: str = "", but: str = "") -> str:
+    def is_fixed(key: str) -> bool:
+        words = re.findall(r"[A-Za-z][\w*-]*", key)
+        return key[0] == "#" or any(re.search(names, w) and not re.search(but, w) for w in words)
+
+    # dnf 5 also reads locks that are written inline. Those cannot be merged, so one file wins.
     if re.search(r"(?m)^packages\s*=\s*\[\s*[^]\s]", f"{edited}\n{copy}"):
-        return edited
+        return copy if names else edited
     before, after, kept = (entries(text, file_name) for text in (base, edited, copy))
-    merged = {key: text for key, text in kept.items() if key in after or key not in before}
-    merged.update((key, text) for key, text in after.items() if key not in before)
-    return (TOML_HEADER if file_name.endswith(".toml") else "") + "".join(merged.values())
+    changed = {key for key in before.keys() ^ after.keys() if not (names and is_fixed(key))}
+    merged = {key: text for key, text in kept.items() if key in after or key not in changed}
+    merged.update((key, text) for key, text in after.items() if key in changed)
+    header = TOML_HEADER if file_name.endswith(".toml") else ""
+    return header + "".join(merged.values()) if changed else copy
 
 
 def _read(path: Path) -> str:
@@ -46,5 +53,5 @@ def _read(path: Path) -> str:
 
 
 if __name__ == "__main__":
-    base, edited, copy = map(Path, sys.argv[1:])
-    sys.stdout.write(merge(_read(base), _read(edited), _read(copy), edited.name))
+    base, edited, copy = map(Path, sys.argv[1:4])
+    sys.stdout.write(merge(_read(base), _read(edited), _read(copy), edited.name, *sys.argv[4:]))

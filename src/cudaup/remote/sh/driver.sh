@@ -156,7 +156,12 @@ restore_driver() {
     sed -n 's/^service //p' "$state/record" | while read -r name; do enable_services "$name"; done
     snapshot_written
     touch "$saved/paths"
-    while read -r path; do restore "$path" "$saved/files"; done <"$saved/paths"
+    while read -r path; do
+        # Only the driver's own locks go back. Other parts may have come or gone since.
+        ! is_lock_list "$path" || [ ! -f "$path" ] ||
+            merge_locks "$saved/files$path" "$path" "$saved/files$path" "$DRIVER_NAMES" "$NOT_DRIVER"
+        restore "$path" "$saved/files"
+    done <"$saved/paths"
     ! recorded "initramfs rebuilt" || rebuild_initramfs
     if [ "$1" = none ]; then
         unload_drivers || true

@@ -58,6 +58,12 @@ track_shared() { keep_edits "$1"; track "$1"; }
 
 is_lock_list() { case " $LOCK_LISTS " in *" $1 "*) ;; *) false ;; esac; }
 
+# merge_locks BASE EDITED COPY [NAMES BUT]: rewrites COPY as lock_lists.py says.
+merge_locks() {
+    run_python lock_lists "$@" >"$work/notes/merged" || return
+    [ ! -s "$work/notes/merged" ] && [ ! -e "$3" ] || write "$3" "$(stat -Lc %a "$2")" <"$work/notes/merged"
+}
+
 # keep_edits PATH: what someone has changed since cudaup last wrote the file goes into each copy
 # that a removal or a rollback would put back. Only a list of locks can be merged entry by entry.
 keep_edits() (
@@ -66,12 +72,8 @@ keep_edits() (
         ! grep -qsxF -- "$1" "$state/touched" && ! same "$1" "$written" || exit 0
     for copies in "$state/original" "$state"/drivers/*/files; do
         [ "$copies" = "$state/original" ] || grep -qsxF -- "$1" "${copies%/*}/paths" || continue
-        if is_lock_list "$1"; then
-            run_python lock_lists "$written" "$1" "$copies$1" >"$work/notes/merged" &&
-                write "$copies$1" "$(stat -Lc %a "$1")" <"$work/notes/merged"
-        else
-            copy "$1" "$copies$1"
-        fi || exit
+        if is_lock_list "$1"; then merge_locks "$written" "$1" "$copies$1"; else copy "$1" "$copies$1"; fi ||
+            exit
     done
     note "edited $1" && forget "file $1" && copy "$1" "$written"
 )
