@@ -68,6 +68,15 @@ def test_only_the_latest_generation_has_to_be_whole(installed):
 
 
 @pytest.mark.thorough
+def test_a_rollback_does_not_go_back_past_a_damaged_generation(installed):
+    prefix = installed("2.6.0+cu124", "2.7.1")
+    prefix.apply("2.7.1", cuda_env="other")
+    (prefix.path / ".cudaup/generations/2.json").write_text("")
+    prefix.do(Rollback())
+    assert "damaged or gone" in str(prefix.job(Rollback()).error)
+
+
+@pytest.mark.thorough
 def test_named_environments_stand_side_by_side_and_go_one_at_a_time(prefix):
     prefix.apply("2.6.0+cu124", cuda_env="old")
     new = prefix.apply("2.7.1", cuda_env="new")

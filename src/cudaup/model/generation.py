@@ -1,4 +1,4 @@
-"""A host's history: one generation for each run that changed it. See docs/generations.md."""
+"""A host's history: one generation for each run that changed it."""
 
 import json
 from collections.abc import Sequence

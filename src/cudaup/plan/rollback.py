@@ -151,7 +151,11 @@ def _require_unchanged(own: list[Generation], history: list[Generation], now: In
     changed = {change.part for change in own[0].before.changes_to(own[-1].after)}
     changed &= {change.part for change in own[-1].after.changes_to(now)}
     changed -= set() if own[0].before.driver else {"driver"}  # A first driver stays.
-    for later in reversed(history[history.index(own[-1]) + 1 :]):
+    since = history[history.index(own[-1]) + 1 :]
+    if changed and len(since) < history[-1].number - own[-1].number:
+        text = "A later generation is damaged or gone, and may also have changed {parts}."
+        raise Conflict(Reason("changed-since", text, parts=sorted(changed)))
+    for later in reversed(since):
         parts = [change.part for change in later.changes if change.part in changed]
         if parts and later.run.id not in undone(history):
             reason = Reason(
