@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from unittest import mock
 
 import driving
@@ -13,6 +14,8 @@ from standin import wheels
 from standin.index import local_package
 
 from cudaup import locking, settings
+from cudaup import plan as planner
+from cudaup.errors import BadInput
 from cudaup.model.task import Apply
 from cudaup.project import snapshot, solve
 from cudaup.report.plan import change_rows
@@ -225,12 +228,57 @@ def test_two_projects_stand_side_by_side_over_ssh_and_one_is_locked(stage, index
 
 
 def test_an_environment_is_locked_as_it_is_installed(prefix, tmp_path, index, catalog):
+    def locked(host):
+        request = settings.parse({"cuda_prefix": prefix.path, "cuda_env": "model"}, catalog)
+        with mock.patch.object(locking, "_pins", return_value=()):  # Python is conda-forge's.
+            return locking.entry(request, host, catalog).packages
+
     index.wheel("moving", "1.0", "2026-01-01")
-    apply(prefix, cuda_project=project(tmp_path / "model", "moving\ntorch\n"))
+    model = local_package(project(tmp_path / "model", "moving\ntorch\n"), "own", setup="")
+    apply(prefix, cuda_project=model)
     index.wheel("moving", "2.0", "2026-02-01")
-    request = settings.parse({"cuda_prefix": prefix.path, "cuda_env": "model"}, catalog)
-    with mock.patch.object(locking, "_pins", return_value=()):  # Python is conda-forge's.
-        assert "moving==1.0" in locking.entry(request, prefix.host, catalog).packages.pins
+    project(model, "moving>=2\ntorch\n")
+    snapshot.digest.cache_clear()
+    packages = locked(host := prefix.host)
+    assert "moving==1.0" in packages.pins
+
+    # One that came from a lock does not know where its project is.
+    last, packages = host.generations[-1], replace(packages, sources=())
+    after = last.after.with_parts(replace(last.after.environments[0], packages=packages))
+    host = replace(host, generations=(replace(last, after=after),))
+    request = settings.parse({"cuda_prefix": prefix.path, "cuda_packages": "tqdm"}, catalog)
+    with pytest.raises(BadInput, match="Name cuda_project"):
+        planner.install(request, host, catalog)
+    assert locked(host) == packages
+
+
+@pytest.mark.thorough
+def test_a_request_is_about_one_environment_and_learns_nothing_from_another(prefix):
+    apply(prefix, cuda_env="a", cuda_packages="tqdm einops==0.7.0")
+    apply(prefix, cuda_env="b", cuda_packages="tqdm einops")
+    assert prefix.python("import einops; print(einops.__version__)", "b") == "0.8.1"
+    assert "several environments" in str(prefix.job(Apply(), cuda_packages="none").error)
+    assert "cudaup remove" in str(prefix.job(Apply(), cuda_env="a", cuda_packages="none").error)
+
+
+def test_a_projects_own_package_is_left_out_if_it_is_too_large(prefix, tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_MB", 0)
+    model = local_package(project(tmp_path / "model", "tqdm\n"), "own", setup="")
+    assert "left out" in " ".join(apply(prefix, cuda_project=model).session.notes)
+    (model / "weights.pt").write_text("trained")
+    assert not apply(prefix, cuda_project=model).plan.steps
+    assert "more than 0 MB" in str(
+        prefix.job(Apply(), cuda_env="b", cuda_packages=str(model)).error
+    )
+
+
+def test_the_copy_of_a_package_shows_others_no_secret(prefix, tmp_path):
+    model = local_package(project(tmp_path / "model", "tqdm\n"), "own", setup="")
+    (model / ".env").write_text("TOKEN=secret")
+    (model / "key.json").touch(0o600)
+    apply(prefix, cuda_project=model)
+    modes = {e.name: e.stat().st_mode & 0o777 for e in prefix.path.glob("envs/model/src/0/*")}
+    assert (modes["key.json"], modes["module.py"], modes.get(".env")) == (0o600, 0o644, None)
 
 
 @pytest.mark.thorough

@@ -237,6 +237,14 @@ def test_an_edit_changes_only_the_packages_that_it_must(ask, index):
     assert versions(ask("torch==2.7.1\neinops\n", earlier=undated))["einops"] == "0.8.1"
 
 
+def test_the_requirements_file_outranks_the_setup_script_beside_it(ask, tmp_path):
+    script = "import torch\nsetup(install_requires=['einops==0.7.0', 'in-house'])"
+    (tmp_path / "setup.py").write_text(script)
+    (tmp_path / "pyproject.toml").write_text('[build-system]\nrequires = ["numpy<2", "tqdm"]')
+    found = versions(ask("torch==2.7.1\neinops==0.8.1\nnumpy==2.3.0\n"))
+    assert (found["einops"], found["numpy"], found["tqdm"]) == ("0.8.1", "2.3.0", "1.0")
+
+
 def test_pins_that_contradict_each_other_get_a_suggestion_that_works(ask, index):
     index.wheel("demanding", "1.0", "2025-07-01", "einops>=0.8", "numpy>=2")
     text = "demanding\neinops==0.7.0\nnumpy==1.26.2\n"

@@ -51,13 +51,14 @@ def _entry(request: Request, host: Host, catalog: Catalog) -> Entry:
     request = remembered.with_gpu(request, host)
     request = remembered.without_cuda(request, host, catalog)
     is_named = request.frameworks or request.has_packages or remembered.names_libraries(request)
-    installed = None if is_named else named(host.installed.environments, request.env)
+    is_changed = is_named or request.python or request.as_of
+    installed = None if is_changed else named(host.installed.environments, request.env)
     if installed:
         request = remembered.as_recorded(request, installed, catalog)
     elif host.installed.environments and not is_named:
         reason = Reason(
             "nothing-named",
-            "Name what to lock: a framework, a project, CUDA, or with cuda_env one of this "
+            "Name what to lock: a framework, a project, CUDA, or with cuda_env alone one of this "
             "host's environments: {installed}.",
             installed=[each.name for each in host.installed.environments],
         )
@@ -69,10 +70,11 @@ def _entry(request: Request, host: Host, catalog: Catalog) -> Entry:
         )
         raise Conflict(reason)
     host = replace(host, generations=(), pending=None, builds={})
-    previous = (
-        [(installed.frameworks, installed.packages)] if installed and installed.packages else []
-    )
-    stack = project.resolve(request, host.machine, catalog, previous)
+    if installed and (own := installed.packages):
+        own = replace(own, sources=tuple(replace(each, digest="") for each in own.sources))
+        stack = project.resolve_as_before(request, host.machine, catalog, installed.frameworks, own)
+    else:
+        stack = project.resolve(request, host.machine, catalog)
     settings = _frameworks(stack) | _driver(request, host, stack, catalog)
     if settings.get("cuda_driver", "keep") != "keep":
         host = replace(host, machine=replace(host.machine, driver=None))

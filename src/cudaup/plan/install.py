@@ -139,9 +139,10 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
 
 
 def _new_stack(request: Request, host: Host, catalog: Catalog) -> Stack:
-    installed = host.installed
     earlier = tuple(
-        (each.frameworks, each.packages) for each in installed.environments if each.packages
+        (each.frameworks, each.packages)
+        for each in host.installed.environments
+        if each.packages and each.name == (request.env or remembered.default_name(each))
     )
     stack = _resolve(request, host.machine, catalog, earlier if request.has_packages else ())
     if stack.packages:

@@ -113,6 +113,9 @@ def late_actions(wanted: Environment, options: Sequence[str], earlier: str) -> I
                 groups[group].append(line)
     for source in packages.sources:
         path = Path(source.location)
+        if source.optional and source.digest == snapshot.TOO_LARGE:
+            yield call("remark", f"{path} is too large to copy, so its own package is left out.")
+            continue
         if source.digest:
             copy = f"{folder}/src/{source.number}"
             yield _copy(source, copy, folder, earlier)

@@ -38,11 +38,16 @@ def completed(request: Request, host: Host, catalog: Catalog) -> tuple[Request, 
         return request, None
     if request.frameworks or names_libraries(request):
         name = request.env or "-".join(name for name, _ in request.frameworks)
-        return _with_earlier_settings(request, named(installed.environments, name), catalog), None
-    environment = _implied_environment(request, installed)
-    if _solves_again(request, environment):
-        return _with_earlier_settings(request, environment, catalog), None
-    return _as_installed(request, environment, installed), environment
+        environment = named(installed.environments, name)
+    elif not _solves_again(request, environment := _implied_environment(request, installed)):
+        return _as_installed(request, environment, installed), environment
+    request = _with_earlier_settings(request, environment, catalog)
+    if solved := environment and environment.packages:
+        if solved.project and not request.project:
+            raise BadInput(f"{request.env} came from a lock file. Name cuda_project to change it.")
+        if not (request.frameworks or request.has_packages):
+            raise BadInput(f"That would empty {request.env}. `cudaup remove --env` takes it away.")
+    return request, None
 
 
 def _solves_again(request: Request, environment: Environment | None) -> bool:
@@ -98,7 +103,9 @@ def _with_earlier_settings(
         fields = ("project", "packages", "as_of", "python", "cuda", "cudnn")
         unsaid = {each: getattr(before, each) for each in fields if getattr(request, each) is None}
         if request.packages and before.packages:
-            unsaid["packages"] = project.merge_packages(before.packages, request.packages)
+            from cudaup.project.inputs import merge_packages  # Slow to import.
+
+            unsaid["packages"] = merge_packages(before.packages, request.packages)
         source = before.source if request.source == "auto" else request.source
         request, earlier = replace(request, **unsaid, source=source), dict(before.frameworks)
     both = earlier | dict(request.frameworks)
@@ -109,12 +116,12 @@ def _with_earlier_settings(
 def _implied_environment(request: Request, installed: Installed) -> Environment | None:
     """The environment that a request with no framework and no CUDA is about."""
     environments, default = installed.environments, installed.default
-    if request.packages and (request.env or len(environments) < 2):
-        return named(environments, request.env) if request.env else next(iter(environments), None)
-    if request.packages:
+    if request.packages is not None and not request.env and len(environments) > 1:
         raise BadInput(
             "There are several environments. Name the one for cuda_packages with cuda_env."
         )
+    if request.packages:
+        return named(environments, request.env) if request.env else next(iter(environments), None)
     if request.env and not named(environments, request.env):
         reason = Reason(
             "not-installed",
@@ -145,11 +152,15 @@ def _as_installed(
     )
 
 
+def default_name(solved: Stack | Environment) -> str:
+    name = solved.packages and solved.packages.project
+    return name or "-".join(each.name for each in solved.frameworks) or "default"
+
+
 def environments(request: Request, stack: Stack) -> Iterator[tuple[str, tuple[Framework, ...]]]:
     """The name and frameworks of each environment that the request is about."""
     if stack.packages:
-        frameworks = "-".join(each.name for each in stack.frameworks)
-        yield request.env or stack.packages.project or frameworks or "default", stack.frameworks
+        yield request.env or default_name(stack), stack.frameworks
     elif request.env and stack.frameworks:
         yield request.env, stack.frameworks
     else:

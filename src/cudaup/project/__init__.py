@@ -5,7 +5,7 @@ Its modules are imported when they are needed, so that a request for frameworks 
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Framework, Stack
 
-__all__ = ["as_locked", "folder", "merge_packages", "resolve", "resolve_as_before"]
+__all__ = ["as_locked", "folder", "resolve", "resolve_as_before"]
 
 
 def resolve(
@@ -73,13 +73,6 @@ def folder(packages: PackageSet) -> Path | None:
     paths = (setting, re.sub(r"\[[^/]*\]$", "", setting)) if setting else ()
     found = next((Path(each) for each in paths if os.path.exists(each)), None)
     return found.parent if found and found.is_file() else found
-
-
-def merge_packages(previous: Sequence[str], added: Sequence[str]) -> tuple[str, ...]:
-    """Join two values of `cuda_packages`."""
-    from cudaup.project import inputs
-
-    return inputs.merge_packages(previous, added)
 
 
 def as_locked(request: Request, packages: PackageSet) -> PackageSet:

@@ -28,9 +28,11 @@ def gather(request: Request) -> Project:
         path = Path(source.location)
         if source.is_local and (snapshot.has_cuda(path) or metadata.imports_torch(path)):
             # It cannot be built before torch is there, so its needs are read and not asked of it.
-            lines = map(Requirement, metadata.folder_requirements(path))
+            stated = metadata.folder_requirements(path, to_run=not source.is_optional)
+            lines = map(Requirement, stated)
             needs = Project(dependencies=tuple(Dependency(each, source.origin) for each in lines))
-            project += needs.without(*(each.name for each in project.sources if each.name))
+            settled = project.sources + (project.dependencies if source.is_optional else ())
+            project += needs.without(*(each.name for each in settled if each.name))
             source = replace(source, is_extension=True)
         sources.append(source)
     return replace(project, sources=tuple(sources))

@@ -18,6 +18,7 @@ from cudaup.project.files.project import read_text
 from cudaup.project.files.tables import PyProject, TomlFile
 
 _METADATA = re.compile(r"(.*/)?[^/]+\.(dist|egg)-info/(METADATA|PKG-INFO|requires\.txt)")
+_KEYWORDS = ("setup_requires", "install_requires")
 
 
 class Archive(Distribution):
@@ -79,14 +80,14 @@ def dependency_texts(path: Path) -> list[str]:
     return [*folder_requirements(path), *texts]
 
 
-def folder_requirements(folder: Path) -> list[str]:
+def folder_requirements(folder: Path, *, to_run: bool = True) -> list[str]:
     """What a local package states in plain text, to be built and to run."""
     lines: list[object] = ["torch"] if imports_torch(folder) else []
     table = _pyproject(folder)
     lines += table.build_system.requires if table.build_system else ()
     lines += table.project.dependencies or ()
     if (path := folder / "setup.py").is_file():
-        lines += _setup_requirements(read_text(path))
+        lines += _setup_requirements(read_text(path), _KEYWORDS if to_run else _KEYWORDS[:1])
     return [line for line in lines if isinstance(line, str) and _is_valid(line)]
 
 
@@ -99,7 +100,7 @@ def _pyproject(folder: Path) -> PyProject:
     return TomlFile(path).load(PyProject) if path else PyProject()
 
 
-def _setup_requirements(script: str) -> list[object]:
+def _setup_requirements(script: str, keywords: tuple[str, ...]) -> list[object]:
     found: list[object] = []
     try:
         tree = ast.parse(script)
@@ -107,7 +108,7 @@ def _setup_requirements(script: str) -> list[object]:
         return found  # Its build says more about that than could be said here.
     for node in ast.walk(tree):
         match node:
-            case ast.keyword(arg="install_requires" | "setup_requires", value=ast.List(elts=items)):
+            case ast.keyword(arg=name, value=ast.List(elts=items)) if name in keywords:
                 found += [item.value for item in items if isinstance(item, ast.Constant)]
     return found
 

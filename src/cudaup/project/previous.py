@@ -1,6 +1,5 @@
 """Using again what was solved for an installed environment, or for a lock file."""
 
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,12 +25,7 @@ class Previous(NamedTuple):
 
     def precedes(self, question: PackageSet) -> bool:
         """Whether the question is this one with its project edited, or with packages added."""
-        ours, theirs = (
-            set(re.findall(r"(?:^| )([\w.-]+)", dict(each.settings).get("cuda_packages", "")))
-            for each in (self.packages, question)
-        )
-        is_same = self.packages.project == question.project and (question.project or ours & theirs)
-        return bool(is_same) and self._has_same_conditions(question)
+        return self.packages.project == question.project and self._has_same_conditions(question)
 
     def _has_same_conditions(self, question: PackageSet) -> bool:
         by_lines = ("cuda_project", "cuda_packages")  # These count through `inputs`.

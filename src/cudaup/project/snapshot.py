@@ -15,11 +15,12 @@ from pathlib import Path
 from cudaup.errors import BadInput
 
 MAX_MB = 100
+TOO_LARGE = "too-large"
 _PYPROJECT = "pyproject.toml"
 ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
-# What builds and tools leave behind, in case git does not already ignore it.
+# What builds and tools leave behind, and the usual file of secrets, in case git does not ignore it.
 _LEFTOVERS = re.compile(
-    r"(build|dist)/.*|(.*/)?(\.git|\.venv|\.eggs|\.tox|__pycache__|\.\w+_cache|[^/]*\.egg-info)(/.*)?"
+    r"(build|dist)/.*|(.*/)?(\.git|\.v?env|\.eggs|\.tox|__pycache__|\.\w+_cache|[^/]*\.egg-info)(/.*)?"
 )
 
 
@@ -59,32 +60,32 @@ def has_cuda(path: Path) -> bool:
 
 @cache
 def digest(path: Path) -> str:
-    """Of every file's name, and of the content of as much as could be sent."""
-    total, budget = hashlib.sha256(), MAX_MB << 20
-    for name, file in files(path).items():
-        size = file.stat().st_size
-        total.update(os.fsencode(f"{name}\0{size}\0"))
-        if size <= budget:
-            total.update(file.read_bytes())
-            budget -= size
+    """Of every file's name and content, or TOO_LARGE if they cannot be sent."""
+    total, found = hashlib.sha256(), files(path)
+    if sum(file.stat().st_size for file in found.values()) > MAX_MB << 20:
+        return TOO_LARGE
+    for name, file in found.items():
+        total.update(os.fsencode(f"{name}\0{file.stat().st_size}\0") + file.read_bytes())
     return total.hexdigest()
 
 
 @cache
 def pack(path: Path) -> bytes:
-    """A gzipped tar file."""
-    sizes = {file: file.stat().st_size for file in files(path).values()}
-    if sum(sizes.values()) > MAX_MB << 20:
+    """A gzipped tar file. What fewer may read than the package's build script stays private."""
+    buffer, found = io.BytesIO(), files(path)
+    if digest(path) == TOO_LARGE:
+        largest = max(found.values(), key=os.path.getsize)
         raise BadInput(
             f"{path} has more than {MAX_MB} MB to send to the host, the most in "
-            f"{max(sizes, key=sizes.__getitem__)}. Have git ignore what the package does not need."
+            f"{largest}. Have git ignore what the package does not need."
         )
-    buffer = io.BytesIO()
+    readers = found.get(_PYPROJECT, found.get("setup.py", path)).stat().st_mode & 0o044
     with tarfile.open(fileobj=buffer, mode="w") as tar:
-        for name, file in files(path).items():
+        for name, file in found.items():
             member, content = tarfile.TarInfo(name), _content(name, file)
             member.size, member.mtime = len(content), int(file.stat().st_mtime)
             member.mode = 0o755 if file.stat().st_mode & 0o100 else 0o644
+            member.mode &= 0o700 if readers & ~file.stat().st_mode else 0o777
             tar.addfile(member, io.BytesIO(content))
     return gzip.compress(buffer.getvalue(), compresslevel=6, mtime=0)
 
