@@ -78,6 +78,8 @@ def test_a_notebook_finds_tensorflows_libraries_and_needs_the_token(stage, mirro
     seen = "journalctl -u cudaup-jupyter; cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ; true"
     assert token not in host.run(seen, "root").stdout + applied.stdout + applied.stderr
 
+    assert "is in use" in on.error("remove")  # The notebook's kernel still runs.
+    host.run("systemctl restart cudaup-jupyter", "root")
     on.succeeds("remove")
     assert host.run("id cudaup-jupyter", check=False).returncode != 0
     assert host.run(status, check=False).stdout == "000"

@@ -84,7 +84,8 @@ def test_a_driver_that_had_to_wait_for_a_reboot_is_judged_after_it(stage, sound)
     on.host.reboot()
     if sound:
         on.succeeds(*newer)
-    on.host.run(": > /usr/lib/x86_64-linux-gnu/libcuda.so.595.91.07", user="root")
+    # Only verification can tell: an empty file would be seen in the facts, and repaired.
+    on.host.run("echo >/usr/lib/x86_64-linux-gnu/libcuda.so.595.91.07", user="root")
     # Once it has passed, a later fault is no reason to take it away.
     assert ("The previous driver is back." in on.error(*newer)) != sound
     assert on.driver_versions() == {"595.91.07" if sound else "570.211.01"}

@@ -4,18 +4,19 @@ cp cannot copy a file onto its own name, and going through a second folder takes
 """
 
 import os
+import shutil
 import sys
 
-CHUNK = 1 << 30
+BUFFER = 1 << 16
 
 
 def unshare(path: bytes) -> None:
     with open(path, "rb", buffering=0) as shared:
         status = os.fstat(shared.fileno())
         os.unlink(path)
-        with open(path, "xb", buffering=0) as own:
-            while os.sendfile(own.fileno(), shared.fileno(), None, CHUNK):
-                pass
+        with open(path, "xb", BUFFER) as own:
+            shutil.copyfileobj(shared, own, BUFFER)
+            own.flush()
             os.fchmod(own.fileno(), status.st_mode & 0o777)
             # Bytecode is valid only for a source of the same age.
             os.utime(own.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
