@@ -10,6 +10,7 @@ from safety.test_safeguards import CATALOG, FACTS, NEW, OLD, Pretended, run
 from stage import wait_for
 
 from cudaup import settings
+from cudaup.deploy import direct
 from cudaup.errors import BadInput, CudaupError, Disconnected
 from cudaup.model.request import Wave
 from cudaup.model.task import Apply
@@ -220,3 +221,12 @@ def test_on_a_real_host_a_job_keeps_its_driver_whenever_it_starts(stage, journal
         on.host.use_module("nvidia_uvm", -1)
         assert not on.succeeds(*command)["drained"]
         assert on.driver_versions() == {on.loaded} != {present}
+
+
+def test_ctrl_c_inside_a_hosts_work_ends_the_run_with_no_traceback(capfd):
+    def interrupted(job):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        direct.each(interrupted, [None])
+    assert capfd.readouterr().err == ""

@@ -98,7 +98,9 @@ def _cloud_config(files: Sequence[_File]) -> str:
     lines.append("write_files:")
     for number, file in enumerate(files):
         lines += [f"- path: {file.path}", f"  permissions: '{file.mode}'"]
-        lines += [f"  encoding: {file.encoding}", f"  content: &file{number} |"]
+        if file.encoding != _File.encoding:  # The schema of 20.4 has no name for plain text.
+            lines.append(f"  encoding: {file.encoding}")
+        lines.append(f"  content: &file{number} |")
         lines += textwrap.indent(file.content, "   ").splitlines()
     words = [f"{f.path}, '{f.mode}', {f.encoding}, *file{n}" for n, f in enumerate(files)]
     lines += ["bootcmd:", f"- [sh, -c, {json.dumps(WRITE_ONCE)}, sh, {', '.join(words)}]"]

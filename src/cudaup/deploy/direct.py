@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from gevent import get_hub
 from gevent.pool import Pool
 
 from cudaup import catalog, settings
@@ -71,6 +72,8 @@ def run(jobs: Sequence[Job], *, asked: bool) -> None:
 
 def each(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:
     """Call `function` for all the jobs, in parallel."""
+    # Ctrl-C can land in any greenlet. gevent passes it on to this one, but would print it first.
+    get_hub().NOT_ERROR = (*type(get_hub()).NOT_ERROR, KeyboardInterrupt)
     pool = Pool(PARALLEL)
     try:
         pool.map(function, jobs)
