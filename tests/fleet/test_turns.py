@@ -101,7 +101,10 @@ def test_whatever_the_hosts_do_no_more_than_a_wave_is_out_of_service(journal, se
 
 @pytest.mark.parametrize(("wave", "most"), [("3", 3), ("40%", 4), ("100%", 9)])
 def test_a_wave_is_filled(journal, wave, most):
-    slow = {"cuda_drain": f"{journal.commands['cuda_drain']}; sleep 0.2"}
+    # Each drain lasts until the wave is full, however busy this machine is, and a little longer.
+    is_full = f"[ {{host}} = n0 ] || [ $(grep -c drain {journal.path}) -gt {most} ]"
+    wait = f"for _ in $(seq 200); do {is_full} && break; sleep 0.05; done; sleep 0.2"
+    slow = {"cuda_drain": f"{journal.commands['cuda_drain']}; {wait}"}
     assert run(*(Node(f"n{n}", journal, cuda_wave=wave, **slow) for n in range(10))) == [None] * 10
     assert journal.lines[:4] == ["drain n0", "change n0", "verify n0", "resume n0"]
     assert [line.split()[0] for line in journal.lines[4:]].index("change") == most
