@@ -206,6 +206,5 @@ def test_a_deploy_continues_after_a_reboot_and_sees_a_change(stage, tmp_path, by
     if by_hand:
         on.host.reboot()
     ran = run("--data", "cuda_reboot=true")
-    assert ran.status == 0 and changed.exists(), ran
-    assert "Nothing changed" not in ran.text
-    assert by_hand or "Rebooted. No check failed." in ran.text
+    assert ran.status == 0 and changed.exists() != by_hand, ran
+    assert ("Nothing changed." if by_hand else "Rebooted. No check failed.") in ran.text

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -110,8 +111,9 @@ def test_no_compiler_is_old_enough_for_cuda_8(host, ask):
 @pytest.mark.parametrize("name", ["tensorflow", "torch", "jax"])
 def test_the_index_can_meet_every_minor_releases_requirements(name, catalog, host, ask):
     minors = dict.fromkeys(".".join(each.split(".")[:2]) for each in catalog.versions(name))
+    before_ampere = r"1\..*|2\.[0-3]" if name == "tensorflow" else r"1\..*"
     for minor in minors:
-        gpu = "P100" if minor.startswith("1.") else "A100"
+        gpu = "P100" if re.fullmatch(before_ampere, minor) else "A100"
         source = "archive" if name == "tensorflow" and gpu == "P100" else "auto"
         stack = ask(host(gpu), **{name: minor}, cuda_prefix="/x", cuda_source=source)
         (environment,) = stack.frameworks

@@ -2,7 +2,7 @@
 
 import re
 
-from cudaup import diagnose
+from cudaup import diagnose, facts
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
 from cudaup.model.host import Host
@@ -29,6 +29,10 @@ def of_script(
 
 def of_report(report: Report, host: Host, catalog: Catalog) -> str:
     check = report.failures[0]
+    # The check sees only that the module is not loaded. The facts may know who has to act.
+    manual = [fault for fault in facts.faults(host) if not fault.repair]
+    if check.name == "module" and manual:
+        return f"The module check failed: {manual[0].text}. {manual[0].fix}"
     fix = diagnose.advice(check, host, catalog)
     return f"The {check.name} check failed: {check.detail.rstrip('.')}. {fix}".rstrip()
 
