@@ -74,6 +74,11 @@ def validate(kind: type[T], data: object, where: str) -> T:
         raise BadInput(f"{where}: {_describe(kind, data, error).rstrip('.')}.") from None
 
 
+def warm_up() -> None:
+    """Load pydantic now, which the first `validate` would wait a tenth of a second for."""
+    _adapter(str)
+
+
 def require_format(document: object, number: int, where: str) -> dict[str, Any]:
     """Check that a document has `format` = `number`, and return the rest of it."""
     if not isinstance(document, dict):

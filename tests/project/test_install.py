@@ -272,6 +272,14 @@ def test_a_projects_own_package_is_left_out_if_it_is_too_large(prefix, tmp_path,
     )
 
 
+@pytest.mark.thorough
+def test_a_projects_own_package_takes_the_place_of_its_release(prefix, tmp_path):
+    model = local_package(project(tmp_path / "model", "tqdm==1.0\n"), "tqdm", "X = 1", setup="")
+    apply(prefix, cuda_project=model)
+    assert prefix.python("import tqdm; print(tqdm.X)", "model") == "1"
+    assert prefix.steps(cuda_project=model) == prefix.steps() == []
+
+
 def test_the_copy_of_a_package_shows_others_no_secret(prefix, tmp_path):
     model = local_package(project(tmp_path / "model", "tqdm\n"), "own", setup="")
     (model / ".env").write_text("TOKEN=secret")

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from gevent import get_hub
+from gevent import get_hub, spawn_later
 from gevent.pool import Pool
 
-from cudaup import catalog, settings
+from cudaup import catalog, schema, settings
 from cudaup.deploy.inventory import load_inventory
 from cudaup.errors import BadInput, CudaupError
 from cudaup.model.generation import Run
@@ -14,6 +14,7 @@ from cudaup.runner import Job, Listener, Rollout, Session, converge, rollback_of
 
 PARALLEL = 64
 CLEAN_UP_SECONDS = 30
+SENDING_SECONDS = 0.03
 
 
 def prepare(
@@ -34,6 +35,7 @@ def prepare(
             raise BadInput(f"{connection.name}: {error}") from None
         session = Session(connection, request, known, run, listener)
         jobs.append(Job(task, session, settings.as_given(connection.data)))
+    spawn_later(SENDING_SECONDS, schema.warm_up)  # While the hosts are at work.
     each(Job.gather, jobs)
     if isinstance(task, Rollback) and not all(job.error for job in jobs):
         try:

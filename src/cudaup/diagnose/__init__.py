@@ -6,15 +6,15 @@ joins the driver's faults, the failed checks and what `remedies` makes of an env
 """
 
 from cudaup.diagnose.findings import Diagnosis, Finding
-from cudaup.diagnose.machine import advice, examine, from_report
+from cudaup.diagnose.machine import examine, explain, from_report
 from cudaup.diagnose.rank import Clues, from_text
 
 __all__ = [
     "Clues",
     "Diagnosis",
     "Finding",
-    "advice",
     "examine",
+    "explain",
     "from_report",
     "from_text",
 ]

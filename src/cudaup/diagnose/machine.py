@@ -60,15 +60,21 @@ def examine(
     return from_report(Report((*verify(target).checks, *integrity)), catalog, host)
 
 
-def advice(check: Check, host: Host, catalog: Catalog) -> str:
-    """What to do about one failed check, if its cause is known. Other faults stay out."""
+def explain(check: Check, host: Host, catalog: Catalog) -> str:
+    """What is wrong, by one failed check, and the fix if it is known. Other faults stay out."""
+    # The check sees only that the module is not loaded. The facts may know who has to act.
+    manual = [fault for fault in facts.faults(host) if not fault.repair]
+    if check.name == "module" and manual:
+        return f"{manual[0].text}. {manual[0].fix}"
+    detail = check.detail.rstrip(".") + "."
     diagnosis = from_report(
         Report((check,)), catalog, host if check.name in _DRIVER_CHECKS else None
     )
     if diagnosis.verdict != "fault":
-        return ""
+        return detail
     first = diagnosis.findings[0]
-    return first.fix if first.command in first.fix else f"{first.fix} Run `{first.command}`."
+    command = "" if first.command in first.fix else f" Run `{first.command}`."
+    return f"{detail} {first.fix}{command}"
 
 
 def from_report(report: Report, catalog: Catalog, host: Host | None = None) -> Diagnosis:

@@ -46,7 +46,7 @@ def script(
     variables = f"prefix={word} deleting={'yes' if deleting else ''}"
     variables += f" updates={'yes' if updates else ''}"
     store_py = f"store_py={shlex.quote(source('py/store.py') if contents else '')}"
-    parts = ("python", "cache", "relay", "driver_parts", "driver_facts", "facts")
+    parts = ("programs", "cache", "relay", "driver_parts", "driver_facts", "facts")
     return "\n".join([variables, store_py, *(source(f"sh/{part}.sh") for part in parts)])
 
 

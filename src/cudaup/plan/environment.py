@@ -199,7 +199,8 @@ def _build(
     dry_run = f'--python {python} --target "$work/preflight/site" --dry-run {sh(*options)}'
     is_pinned = bool(solved or _pins(context, wanted))
     versions = f'"$work"/{sh(f"notes/versions-{wanted.name}")}'
-    preflight.append(Pip(dry_run, requirements, program=f"note_versions {versions}"))
+    trial = Pip(dry_run, requirements)
+    preflight.append(trial if is_pinned else replace(trial, program=f"note_versions {versions}"))
 
     toolkit = wanted.loaded_toolkit
     needs = [

@@ -13,7 +13,7 @@ PREFLIGHT = "preflight"
 """The id under which the host reports the preflight, as if it were a step."""
 
 _COMMON = (
-    *("run", "python", "history", "files", "cache", "relay", "store", "archive"),
+    *("run", "programs", "history", "files", "cache", "relay", "store", "archive"),
     *("packages", "watchdog", "offers", "removal", "components", "services", "engines"),
     *("driver_parts", "driver", "modules", "runfile"),
 )

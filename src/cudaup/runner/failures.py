@@ -2,7 +2,6 @@
 
 import re
 
-from cudaup import diagnose, facts
 from cudaup.catalog import Catalog
 from cudaup.errors import CudaupError
 from cudaup.model.host import Host
@@ -28,16 +27,15 @@ def of_script(
 
 
 def of_report(report: Report, host: Host, catalog: Catalog) -> str:
+    from cudaup import diagnose  # Only a run that fails needs it.
+
     check = report.failures[0]
-    # The check sees only that the module is not loaded. The facts may know who has to act.
-    manual = [fault for fault in facts.faults(host) if not fault.repair]
-    if check.name == "module" and manual:
-        return f"The module check failed: {manual[0].text}. {manual[0].fix}"
-    fix = diagnose.advice(check, host, catalog)
-    return f"The {check.name} check failed: {check.detail.rstrip('.')}. {fix}".rstrip()
+    return f"The {check.name} check failed: {diagnose.explain(check, host, catalog)}"
 
 
 def _diagnosed(log: list[str], catalog: Catalog) -> str | None:
+    from cudaup import diagnose
+
     diagnosis = diagnose.from_text("\n".join(log[-30:]).strip() or "-", catalog)
     if diagnosis.verdict != "fault":
         return None

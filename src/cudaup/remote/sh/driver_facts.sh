@@ -42,6 +42,7 @@ holds() {
     dpkg --get-selections | awk '$2 == "hold" { print $1 }'
     sed -nE 's/^exclude(pkgs)? *=//p' /etc/dnf/dnf.conf | tr ', ' '\n' | sed -n 's/.*nvidia.*/nvidia-*/p'
     for locks in $LOCK_LISTS; do
+        [ -e "$locks" ] || continue
         { cat "$state/last-written$locks" | grep -vxFf - "$locks"; grep -xFf "$state/original$locks" "$locks"; } |
             sed -E '/^#/d; s/^(solvable_name: |name = "|[0-9]+:)//; s/(-[0-9]+[:.].*|")$//'
     done

@@ -61,6 +61,3 @@ has_device_nodes() {
         [ "$(find /dev -maxdepth 1 -name 'nvidia[0-9]*' | wc -l)" -ge \
             "$(find /sys/bus/pci/devices/*/driver -maxdepth 0 -lname '*/nvidia' 2>/dev/null | wc -l)" ]
 }
-
-# Debian's rpm answers even a query by making a database in the home folder.
-if [ -e /etc/debian_version ] && [ ! -d "$(rpm -E %_dbpath 2>/dev/null)" ]; then rpm() { return 1; }; fi

@@ -1,19 +1,18 @@
 # shellcheck shell=sh disable=SC2154
 # Prints one fact a line: a word, then its values. Changes nothing and needs no root.
-# The caller sets $prefix, $store_py, $deleting to look for the users of each build, and $updates
-# to ask the host's package sources for a newer driver.
+# The caller sets $prefix, $store_py to look into each build, $deleting to look for its users too,
+# and $updates to ask the host's package sources for a newer driver.
+# Most of the time goes on starting programs, so the shell's own commands are used where they will do.
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin:/usr/lib/wsl/lib"
 
 say() { printf '%s\n' "$*"; }
 has() { command -v "$1" >/dev/null; }
-each() { sed "s/^/$1 /"; }
+each() { while IFS= read -r line || [ -n "$line" ]; do say "$1" "$line"; done; }
 value() { value=; [ -r "$1" ] && read -r value <"$1"; }
 
 system() {
     each os </etc/os-release || each os </usr/lib/os-release
-    say arch "$(uname -m)"
-    say hostname "$(uname -n)"
-    say running "$(uname -r)"
+    uname -nrm | { read -r name release arch; say hostname "$name"; say running "$release"; say arch "$arch"; }
     say uid "$(id -u)"
     getconf GNU_LIBC_VERSION
     g++ -dumpversion | each gcc
@@ -25,14 +24,15 @@ system() {
     [ -e /etc/dgx-release ] && say is dgx
     [ -e /etc/systemd/system/display-manager.service ] && say is desktop
     # The variable is four bytes of attributes, then 1 for on.
-    od -An -j4 -N1 -tu1 /sys/firmware/efi/efivars/SecureBoot-* | grep -qw 1 && say is secure-boot
+    [ -d /sys/firmware/efi ] && od -An -j4 -N1 -tu1 /sys/firmware/efi/efivars/SecureBoot-* | grep -qw 1 &&
+        say is secure-boot
     for key in /var/lib/dkms/mok.pub /var/lib/shim-signed/mok/MOK.der; do
         [ -r "$key" ] && mokutil --test-key "$key" | grep -qE 'already (enrolled|in db)' && say is enrolled
     done
     folder=$prefix
     until [ -d "$folder" ]; do folder=$(dirname "$folder"); done
     [ -w "$folder" ] && say is writable
-    find "$prefix/" -maxdepth 0 -perm -2070 | grep -q . && say is groups
+    [ -g "$prefix/" ] && find "$prefix/" -maxdepth 0 -perm -070 -printf 'is groups\n'
     stat -f -c 'file-system %T' "$folder"
     df -Pm "$folder" | awk 'NR == 2 { print "free prefix", $4, $6 }'
     df -Pm /usr | awk 'NR == 2 { print "free system", $4, $6 }'
@@ -55,11 +55,13 @@ gpus() {
         value "$device/vendor"
         [ "$value" = 0x10de ] || continue
         holder=$(readlink "$device/driver")
-        say pci "$(cat "$device/class")" "$(cat "$device/device")" \
-            "$(cat "$device/subsystem_device" || say -)" "${holder##*/}"
+        ids=
+        for id in class device subsystem_device; do value "$device/$id"; ids="$ids${value:--} "; done
+        say pci "$ids${holder##*/}"
     done
-    has_nvlink5_bridge && say is nvlink5
-    for data in $(connectx_data); do [ -r "$data" ] || say is connectx-unreadable; done
+    bridges=$(connectx_data)
+    [ -n "$bridges" ] && has_nvlink5_bridge && say is nvlink5
+    for data in $bridges; do [ -r "$data" ] || say is connectx-unreadable; done
     # Under WSL the GPU is on no bus. Elsewhere nvidia-smi is avoided: it can hang or load modules.
     [ -e /usr/lib/wsl/lib/nvidia-smi ] &&
         timeout 60 /usr/lib/wsl/lib/nvidia-smi --query-gpu=pci.device_id,driver_version \
@@ -110,8 +112,10 @@ software() {
     cat /etc/docker/daemon.json 2>&1 | grep -qE '"nvidia"|denied' && say program docker-runtime
     own_sources | each source
     grep '^CUDA_HOME=' /etc/environment | each environment
-    ls -d /etc/zsh/zprofile /etc/fish /etc/csh/login.d /etc/csh.login | each startup
-    grep cudaup /etc/zsh/zprofile | each zprofile
+    for path in /etc/zsh/zprofile /etc/fish /etc/csh/login.d /etc/csh.login; do
+        [ -e $path ] && say startup $path
+    done
+    grep cudaup </etc/zsh/zprofile | each zprofile
 }
 
 # A prefix that is reached under another spelling goes by the one that it was installed under.
@@ -127,13 +131,14 @@ find_prefix() {
     say prefix "$prefix"
 }
 
-# describe PATH...
-describe() {
-    for path; do
-        if [ -L "$path" ]; then say link "$path" "$(readlink "$path")"
-        elif [ -f "$path" ]; then say file "$path" "$(sha256sum <"$path" | cut -c1-64)"
-        fi
-    done
+# The links and files that cudaup has made or edited: where each leads, or its hash.
+made_files() {
+    set -- "$prefix"/envs/* "$state"/store/*/lib/python3*/site-packages/_cudaup*.p*
+    while read -r kind path; do
+        case $kind$path in file/* | edited/*) set -- "$@" "$path" ;; esac
+    done <"$state/record"
+    find "$@" -maxdepth 0 -type l -printf 'link %p %l\n'
+    find "$@" -maxdepth 0 -type f -exec sha256sum {} + | sed -E 's/^(\w+)  (.*)/file \2 \1/'
 }
 
 state() {
@@ -148,8 +153,7 @@ state() {
     du -sk "$state"/drivers/* "$state/work" | sed 's|^\([0-9]*\).*/|size \1 |'
     [ -z "$deleting" ] || unused_cache | xargs -r du -sk | awk '{ kb += $1 } END { print "size", kb + 0, "cache" }'
     find "$cache/tools" -maxdepth 1 -type f -size +0 -perm -u+x -printf 'tool %f\n'
-    sed -n 's/^file //p; s/^edited //p' "$state/record" | while read -r path; do describe "$path"; done
-    describe "$prefix"/envs/* "$state"/store/*/lib/python3*/site-packages/_cudaup*.p*
+    made_files
 }
 
 # Release 0.1 kept what its last run had replaced in former/.
@@ -181,7 +185,11 @@ builds() {
             say needs "$name" "$([ -e "$1" ] && say met || say unmet)" "$pattern"
         done <"$folder/.complete"
     done
-    [ -z "$helper" ] || "$helper" -IBS -c "$store_py" describe "$state/store" ${deleting:+--users}
+}
+
+contents() {
+    [ -n "$helper" ] && [ -n "$store_py" ] && [ -d "$state/store" ] &&
+        "$helper" -IBS -c "$store_py" describe "$state/store" ${deleting:+--users}
 }
 
 # lost_files PACKAGE...: "PACKAGE PATH" for their libraries, programs, modules and firmware.
@@ -206,10 +214,14 @@ added_libraries() {
     find_prefix
     helper=$(find_python) && say is python
     packages=$(list_packages)
-    say "$packages" | each package
+    say "$packages" | sed 's/^/package /'
     [ "$state" = /opt/cudaup/.cudaup ] && mid_transaction && say is changing
-    system; kernels; gpus; driver; software
-    [ -z "$updates" ] || { say is asked-for-offers && offers | each offer; }
     if [ -d "$state" ]; then state; state_of_record_1; builds; lost_files $(added_libraries) | each lost-file; fi
+    # Reading the builds takes as long as all the rest, which therefore runs beside it.
+    contents | {
+        { system; kernels; gpus; driver; software; } </dev/null
+        [ -z "$updates" ] || { say is asked-for-offers && offers </dev/null | each offer; }
+        cat
+    }
     say end of facts
 } 2>/dev/null </dev/null | iconv -c -f utf-8 -t utf-8
