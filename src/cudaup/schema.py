@@ -74,9 +74,9 @@ def validate(kind: type[T], data: object, where: str) -> T:
         raise BadInput(f"{where}: {_describe(kind, data, error).rstrip('.')}.") from None
 
 
-def warm_up() -> None:
-    """Load pydantic now, which the first `validate` would wait a tenth of a second for."""
-    _adapter(str)
+def warm_up(kind: Any) -> None:
+    """Do now what the first `validate` of this kind would take a tenth of a second over."""
+    _adapter(kind)
 
 
 def require_format(document: object, number: int, where: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from gevent.pool import Pool
 from cudaup import catalog, schema, settings
 from cudaup.deploy.inventory import load_inventory
 from cudaup.errors import BadInput, CudaupError
-from cudaup.model.generation import Run
+from cudaup.model.generation import Generation, Run
 from cudaup.model.task import Apply, Rollback, Task
 from cudaup.runner import Job, Listener, Rollout, Session, converge, rollback_of
 
@@ -35,7 +35,7 @@ def prepare(
             raise BadInput(f"{connection.name}: {error}") from None
         session = Session(connection, request, known, run, listener)
         jobs.append(Job(task, session, settings.as_given(connection.data)))
-    spawn_later(SENDING_SECONDS, schema.warm_up)  # While the hosts are at work.
+    spawn_later(SENDING_SECONDS, schema.warm_up, Generation)  # While the hosts are at work.
     each(Job.gather, jobs)
     if isinstance(task, Rollback) and not all(job.error for job in jobs):
         try:
