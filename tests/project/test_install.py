@@ -72,6 +72,18 @@ def test_a_project_is_kept_extended_and_rebuilt_from_its_own_recipe(prefix, tmp_
     assert (prefix.release("model"), prefix.python(code, "model")) == ("2.6.0", "2 0.21.0")
 
 
+def test_the_first_package_added_to_a_framework_changes_no_other(prefix):
+    apply(prefix, torch="2.6.0")
+
+    def pins(**given):
+        job = prefix.job(Apply(), cuda_gpu="T4", cuda_packages="einops numpy", **given)
+        return {"torch==2.6.0", "einops==0.8.1", "numpy==2.3.0"} - {*job.plan.stack.packages.pins}
+
+    assert pins() == pins(torch="2.6") == set()
+    assert pins(torch="latest") == {"torch==2.6.0"}
+    assert pins(cuda_as_of="2025-02-01") == {"einops==0.8.1", "numpy==2.3.0"}
+
+
 def test_later_installs_keep_the_stack_under_run_and_under_activation(prefix, tmp_path):
     prefix.apply("2.6.0+cu124", cuda_env="model")
     uv = [sys.executable, "-m", "uv", "pip", "install", "--python", f"{prefix.path}/envs/model"]

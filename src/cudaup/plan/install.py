@@ -140,11 +140,12 @@ def _context(asked: Request, host: Host, catalog: Catalog) -> PlanContext:
 
 def _new_stack(request: Request, host: Host, catalog: Catalog) -> Stack:
     earlier = tuple(
-        (each.frameworks, each.packages)
-        for each in host.installed.environments
-        if each.packages and each.name == (request.env or remembered.default_name(each))
+        (each.frameworks, solved)
+        for each in (host.installed.environments if request.has_packages else ())
+        if each.name == (request.env or remembered.default_name(each))
+        if (solved := each.packages or reuse.versions_to_keep(request, each, host))
     )
-    stack = _resolve(request, host.machine, catalog, earlier if request.has_packages else ())
+    stack = _resolve(request, host.machine, catalog, earlier)
     if stack.packages:
         return replace(stack, packages=packages.with_snapshots(stack.packages, host))
     return stack

@@ -11,6 +11,7 @@ from cudaup.model.host import Host
 from cudaup.model.installed import Environment, Installed, Toolkit, named
 from cudaup.model.machine import Detected, Machine
 from cudaup.model.offers import Offers, OfferSource
+from cudaup.model.packages import PackageSet
 from cudaup.model.request import Request
 from cudaup.model.stack import Framework, Stack
 from cudaup.plan import integrity, remembered
@@ -157,3 +158,13 @@ def _is_other_build(current: Environment, wanted: tuple[Framework, ...], asked: 
 
 def _with_toolkit(stack: Stack, toolkit: Toolkit) -> Stack:
     return replace(stack, cuda=toolkit.cuda, cudnn=toolkit.cudnn, gcc=toolkit.gcc)
+
+
+def versions_to_keep(request: Request, environment: Environment, host: Host) -> PackageSet | None:
+    """What an environment of frameworks alone was built with, if packages are only being added."""
+    is_named = bool(request.frameworks) and all(each.specifier for _, each in request.frameworks)
+    if request.project or request.as_of or not is_named or environment.folder not in host.builds:
+        return None
+    built_with = host.builds[environment.folder].contents.built_with
+    pinned = tuple(f"{name}=={version}" for name, version in built_with.items())
+    return PackageSet("", (), "", "", environment.python, pinned=pinned)

@@ -25,6 +25,8 @@ class Previous(NamedTuple):
 
     def precedes(self, question: PackageSet) -> bool:
         """Whether the question is this one with its project edited, or with packages added."""
+        if not self.packages.inputs:  # It was never solved, so it has no conditions.
+            return True
         return self.packages.project == question.project and self._has_same_conditions(question)
 
     def _has_same_conditions(self, question: PackageSet) -> bool:
