@@ -25,8 +25,8 @@ refuse_run() { event cause "$*"; exit 1; }
 # run_python MODULE ARGUMENT...: one of the helpers in remote/py.
 run_python() (
     module=$work/py/$1.py && shift
-    find_python >/dev/null || bootstrap_tool python >&2 </dev/null
-    exec "$(find_python)" -IBS "$module" "$@"
+    python=$(find_python) || { bootstrap_tool python >&2 </dev/null; python=$(find_python); }
+    exec "$python" -IBS "$module" "$@"
 )
 
 # sudo drops the login's environment, and with it the proxy, the mirrors and the private CA.
