@@ -20,6 +20,11 @@ os.environ["CUDAUP_CACHE"] = str(HOME / f"controller-{os.environ.get('PYTEST_XDI
 driving.may_fork = True
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a host or a time limit."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
 @pytest.hookimpl(tryfirst=True)  # Before -m picks tests by their marks.
 def pytest_collection_modifyitems(items):
     for item in items:

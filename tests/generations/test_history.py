@@ -56,6 +56,7 @@ def test_a_failed_upgrade_makes_no_generation_and_keeps_the_way_back(installed):
     assert logs == [prefix.host.generations[0].run.id]
 
 
+@pytest.mark.thorough
 def test_only_the_latest_generation_has_to_be_whole(installed):
     prefix = installed("2.6.0+cu124", "2.7.1")
     first, latest = sorted(prefix.path.glob(".cudaup/generations/*"))
@@ -184,6 +185,7 @@ def test_a_rollback_to_a_build_that_no_longer_imports_leaves_the_working_one(ins
     assert prefix.release() == "2.7.1" and len(prefix.host.generations) == 2
 
 
+@pytest.mark.thorough
 def test_a_run_is_not_undone_from_under_a_later_one(installed):
     prefix = installed("2.6.0+cu124", "2.7.1")
     first, second = (each.run.id for each in prefix.host.generations)

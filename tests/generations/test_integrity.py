@@ -76,6 +76,7 @@ def test_damage_is_named_and_repaired(installed, damage):
         ).exists()
 
 
+@pytest.mark.thorough
 def test_a_rollback_passes_over_a_repair_and_rebuilds_what_has_been_damaged_since(installed):
     prefix = installed("2.6.0+cu124", "2.7.1")
     (old,) = prefix.build("2.6.0").glob("lib/*/site-packages")

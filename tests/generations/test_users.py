@@ -223,6 +223,7 @@ def test_each_added_package_is_carried_over_or_named(installed):
     assert "timm" in " ".join(prefix.do(Rollback()).plan.kept)
 
 
+@pytest.mark.thorough
 def test_a_package_that_overwrites_anothers_library_is_no_damage(prefix):
     wheels.wheel(prefix.index, "numpy", "1.0", files={"numpy/core.so": "plain"}, hashed=True)
     wheels.wheel(prefix.index, "simd", "1.0", files={"numpy/core.so": "vectorised"}, hashed=True)

@@ -98,6 +98,7 @@ def test_later_installs_keep_the_stack_under_run_and_under_activation(prefix, tm
     assert prefix.release("model") == "2.6.0"
 
 
+@pytest.mark.thorough
 def test_run_passes_on_words_and_status_and_says_what_it_cannot_find(prefix):
     prefix.apply("2.7.1", cuda_env="model")
     code = "import sys, torch; print(torch.__version__, sys.argv[1:]); sys.exit(7)"
@@ -172,6 +173,7 @@ def test_a_relative_path_among_the_packages_is_found_from_anywhere(prefix, tmp_p
     assert prefix.python("import tools, torch; print(tools.X)", "model") == "1"
 
 
+@pytest.mark.thorough
 def test_a_package_that_does_not_import_is_never_activated(prefix, tmp_path, index):
     index.wheel("xformers", "1.0", "2025-01-01", source="raise ImportError('undefined symbol')")
     model = project(tmp_path / "model", "torch==2.6.0\n")
@@ -239,6 +241,7 @@ def test_two_projects_stand_side_by_side_over_ssh_and_one_is_locked(stage, index
     assert python("old", "import ops; print(ops.BUILT_WITH)") == "2.6.0"
 
 
+@pytest.mark.thorough
 def test_an_environment_is_locked_as_it_is_installed(prefix, tmp_path, index, catalog):
     def locked(host):
         request = settings.parse({"cuda_prefix": prefix.path, "cuda_env": "model"}, catalog)

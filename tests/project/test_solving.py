@@ -136,6 +136,7 @@ def test_a_source_that_cannot_be_reached_is_named_with_its_line(ask, tmp_path, m
         ask("--extra-index-url http://127.0.0.1:9/\neinops\n")
 
 
+@pytest.mark.thorough
 def test_frameworks_share_wheels_or_take_different_cudnns_or_are_refused(ask):
     shared = ask("torch==2.1.2\ntensorflow==2.15.1\n")
     assert (shared.cuda.source, versions(shared)["nvidia-cudnn-cu12"]) == ("wheels", "8.9.2.26")
@@ -224,6 +225,7 @@ def test_an_earlier_answer_stands_with_no_network_until_the_question_changes(ask
     assert builds(ask("growing\ntorch\n", "GTX 1080 Ti", earlier=earlier))["torch"][0] == "2.7.1"
 
 
+@pytest.mark.thorough
 def test_an_edit_changes_only_the_packages_that_it_must(ask, index):
     first = ask("torch>=2,<2.7\neinops<0.8\n")
     undated = [(first.frameworks, replace(first.packages, as_of=None))]

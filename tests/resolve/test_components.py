@@ -115,6 +115,7 @@ def test_tensorflow_gets_nccl_once_it_has_none_compiled_in(host, ask):
     assert [has_nccl(release) for release in ("2.20", "2.21", "2.22")] == [False, True, True]
 
 
+@pytest.mark.thorough
 def test_every_row_plans_or_is_refused_on_every_platform(host, catalog):
     planned = set()
     for platform in catalog.platforms:

@@ -60,6 +60,7 @@ def test_each_format_of_the_record_opens_whole(answer):
 
 @settings(derandomize=True, max_examples=600, deadline=None)
 @given(st.sampled_from([0, 1]), st.data())
+@pytest.mark.thorough
 def test_text_from_a_host_stays_text(which, data):
     answer = ANSWERS[which]
     lines = answer.splitlines()[:-1]

@@ -69,6 +69,7 @@ def test_one_bad_gpu_among_eight(check, fault, cause, words):
     assert failure.detail.endswith("the other 7 passed")
 
 
+@pytest.mark.thorough
 def test_a_process_that_cannot_be_killed_is_left_behind(check):
     _, report = check(fault="unkillable", bad_gpu=0)
     (failure,) = report.failures
