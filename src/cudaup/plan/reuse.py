@@ -163,8 +163,9 @@ def _with_toolkit(stack: Stack, toolkit: Toolkit) -> Stack:
 def versions_to_keep(request: Request, environment: Environment, host: Host) -> PackageSet | None:
     """What an environment of frameworks alone was built with, if packages are only being added."""
     is_named = bool(request.frameworks) and all(each.specifier for _, each in request.frameworks)
-    if request.project or request.as_of or not is_named or environment.folder not in host.builds:
+    build = host.builds.get(environment.folder)
+    if request.project or request.as_of or not (is_named and build and environment.python):
         return None
-    built_with = host.builds[environment.folder].contents.built_with
+    built_with = build.contents.built_with
     pinned = tuple(f"{name}=={version}" for name, version in built_with.items())
     return PackageSet("", (), "", "", environment.python, pinned=pinned)

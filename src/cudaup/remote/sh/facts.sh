@@ -7,12 +7,14 @@ export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin:/usr/lib/wsl/lib"
 
 say() { printf '%s\n' "$*"; }
 has() { command -v "$1" >/dev/null; }
-each() { while IFS= read -r line || [ -n "$line" ]; do say "$1" "$line"; done; }
+each() { while IFS= read -r line || [ -n "$line" ]; do say "$1" "$line"; line=; done; }
 value() { value=; [ -r "$1" ] && read -r value <"$1"; }
 
 system() {
     each os </etc/os-release || each os </usr/lib/os-release
-    uname -nrm | { read -r name release arch; say hostname "$name"; say running "$release"; say arch "$arch"; }
+    say arch "$(uname -m)"
+    say hostname "$(uname -n)"
+    say running "$(uname -r)"
     say uid "$(id -u)"
     getconf GNU_LIBC_VERSION
     g++ -dumpversion | each gcc
