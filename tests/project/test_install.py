@@ -72,6 +72,13 @@ def test_a_project_is_kept_extended_and_rebuilt_from_its_own_recipe(prefix, tmp_
     assert (prefix.release("model"), prefix.python(code, "model")) == ("2.6.0", "2 0.21.0")
 
 
+def test_a_project_downloads_no_less_than_its_framework(prefix, tmp_path):
+    model = project(tmp_path / "model", "torch==2.6.0\n")
+    plan = prefix.job(Apply(), cuda_gpu="T4", cuda_project=str(model)).plan
+    assert plan.stack.packages.download_mb == 0
+    assert plan.download_mb >= plan.stack.frameworks[0].download_mb > 1000
+
+
 def test_the_first_package_added_to_a_framework_changes_no_other(prefix):
     apply(prefix, torch="2.6.0")
 

@@ -260,7 +260,8 @@ def _download_mb(host: Host, wanted: Environment) -> int:
     ]
     spared = sum(each.download_mb for each in wanted.frameworks if wheels(each) in cached)
     whole = sum(each.download_mb for each in wanted.frameworks)
-    whole = wanted.packages.download_mb if wanted.packages else whole
+    if solved := wanted.packages:  # Many an index gives no sizes. conda's are counted apart.
+        whole = max(solved.download_mb, 0 if solved.provided else whole)
     return max(whole - spared, INDEX_MB) if spared else whole
 
 
