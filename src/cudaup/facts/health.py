@@ -180,7 +180,8 @@ def _in_kernel(host: Host, driver: Driver, on_disk: list[Fault]) -> Iterator[Fau
         text = f"the loaded module is {host.loaded}, and the libraries are {driver.version}"
         yield _unless_disabled(host, Fault("module-mismatch", text))
     elif host.loaded and host.driver_state.lacks_device_nodes:
-        yield Fault("device-nodes", "the GPUs' device nodes are missing from /dev")
+        if host.driver_load != "pending":  # A load that was cut off has yet to make them.
+            yield Fault("device-nodes", "the GPUs' device nodes are missing from /dev")
     elif not (host.loaded or on_disk or host.holders == {"vfio-pci"}):
         fault = Fault("module-not-loaded", "the driver's module is not loaded")
         is_off = host.driver_state.blacklisted or host.driver_state.disabled_by
