@@ -36,6 +36,8 @@ def interrupted(machine):
 
 
 def lost_files(machine):
+    if not machine.apt:  # dnf took this helper's newest release, which a reinstall would align.
+        machine.sh(f"dnf -qy downgrade nvidia-modprobe-{OLD}")
     machine.sh(f"rm {machine.library_folder}/libcuda.so.* /usr/bin/nvidia-smi; ldconfig")
     return "is missing from the driver", OLD, False
 

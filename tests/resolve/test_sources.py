@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from packaging.version import Version
 
 from cudaup.model.machine import Detected
 
@@ -122,5 +123,6 @@ def test_the_index_can_meet_every_minor_releases_requirements(name, catalog, hos
         wanted = "\n".join(environment.requirements)
         run = subprocess.run(command, input=wanted, capture_output=True, text=True)
         assert run.returncode == 0, run.stderr
-        if not environment.uses_toolkit:
+        is_inside_wheel = name == "torch" and Version(environment.version) < Version("1.13")
+        if not (environment.uses_toolkit or is_inside_wheel):
             assert f"nvidia-cudnn-cu{environment.cuda[:2]}=={environment.cudnn}" in run.stdout
