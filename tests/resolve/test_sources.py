@@ -118,6 +118,8 @@ def test_the_index_can_meet_every_minor_releases_requirements(name, catalog, hos
         source = "archive" if name == "tensorflow" and gpu == "P100" else "auto"
         stack = ask(host(gpu), **{name: minor}, cuda_prefix="/x", cuda_source=source)
         (environment,) = stack.frameworks
+        if environment.links:  # Old builds of jaxlib are only on JAX's own page.
+            continue
         command = [sys.executable, "-m", "uv", "pip", "compile", "-", "--quiet"]
         command += ["--python-version", environment.python]
         wanted = "\n".join(environment.requirements)
