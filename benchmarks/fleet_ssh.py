@@ -66,7 +66,7 @@ def dry(lab, on, count):
 def bare_ssh(on, count):
     start = time.monotonic()
     with ThreadPoolExecutor(40) as pool:
-        list(pool.map(lambda _: on.host.run("sh", input=facts.script()), range(count)))
+        list(pool.map(lambda _: on.host.run("sh", input=facts.script(updates=True)), range(count)))
     print(f"bare ssh, {count} hosts: {(wall := time.monotonic() - start):.1f} s", flush=True)
     return wall
 
