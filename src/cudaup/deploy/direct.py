@@ -75,7 +75,7 @@ def run(jobs: Sequence[Job], *, asked: bool) -> None:
 def each(function: Callable[[Job], None], jobs: Sequence[Job]) -> None:
     """Call `function` for all the jobs, in parallel."""
     # Ctrl-C can land in any greenlet. gevent passes it on to this one, but would print it first.
-    get_hub().NOT_ERROR = (*type(get_hub()).NOT_ERROR, KeyboardInterrupt)
+    get_hub().NOT_ERROR = tuple({*get_hub().NOT_ERROR, KeyboardInterrupt})
     pool = Pool(PARALLEL)
     try:
         pool.map(function, jobs)
