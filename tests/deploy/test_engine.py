@@ -1,8 +1,5 @@
 """A contract for each use of pyinfra's internals, so that an upgrade fails here first."""
 
-import subprocess
-import sys
-
 from isolated import in_own_process
 
 
@@ -28,16 +25,16 @@ def test_the_prompt_that_config_py_turns_off_is_still_there(tmp_path):
     assert in_own_process(code, tmp_path) == ["state", "config"]
 
 
-def test_a_failed_lookup_prints_nothing_in_any_round_of_jobs():
-    program = """
-from gevent import monkey; monkey.patch_all()
-import contextlib, socket
-from cudaup.deploy.direct import each
-def look_up(job):
-    with contextlib.suppress(socket.gaierror):
-        socket.getaddrinfo("no address", None, flags=socket.AI_NUMERICHOST)
-for _ in range(2):
-    each(look_up, [None])
-"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+def test_a_failed_lookup_prints_nothing_in_any_round_of_jobs(tmp_path):
+    code = """
+        import contextlib, io, socket
+        from cudaup.deploy.direct import each
+        def look_up(job):
+            with contextlib.suppress(socket.gaierror):
+                socket.getaddrinfo("no address", None, flags=socket.AI_NUMERICHOST)
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            for _ in range(2):
+                each(look_up, [None])
+        result = printed.getvalue()
+    """
+    assert in_own_process(code, tmp_path) == ""
