@@ -95,6 +95,20 @@ def test_a_fault_is_named_and_repaired(inherited, distro, fault):
 
 
 @slow
+def test_a_reinstall_brings_a_newer_helper_to_the_drivers_release(inherited):
+    machine = inherited(ROCKY)
+    machine.install()
+    machine.load()
+    before = of_driver(machine.host.packages())
+    assert NEW in before["nvidia-modprobe"]
+    machine.sh("rm /usr/bin/nvidia-smi")
+    machine.apply("--reboot")
+    aligned = before["nvidia-modprobe"].replace(NEW, OLD)
+    assert of_driver(machine.host.packages()) == before | {"nvidia-modprobe": aligned}
+    machine.assert_sound(OLD)
+
+
+@slow
 @on_both
 def test_nouveau_gives_way_though_a_desktop_holds_it(inherited, distro):
     machine = inherited(distro, bound="nouveau")
