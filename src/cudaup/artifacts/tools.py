@@ -68,13 +68,19 @@ class Tool:
 
     def _gzipped(self) -> Path:
         path = caches.own().folder / "tools" / f"{self.label}.gz"
-        if not path.exists():
+        try:
+            os.utime(path)  # It counts as used.
+        except FileNotFoundError:
             path.parent.mkdir(exist_ok=True)
             draft = path.with_suffix(f".{os.getpid()}")
-            with self._program() as program, gzip.open(draft, "wb", compresslevel=1) as file:
-                shutil.copyfileobj(program, file)
+            # With no name or time in it, a copy from another run has the hash that this one took.
+            with (
+                self._program() as program,
+                draft.open("wb") as file,
+                gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed,
+            ):
+                shutil.copyfileobj(program, packed)
             draft.replace(path)
-        path.touch()
         return path
 
     def _program(self) -> IO[bytes]:
