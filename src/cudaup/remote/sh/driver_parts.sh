@@ -53,7 +53,7 @@ cdi_specs() {
 
 # The switches of B200 and B300 sit behind a ConnectX bridge, whose data only root may read.
 connectx_data() { grep -lsx 0x15b3 /sys/bus/pci/devices/*/vendor | sed 's/vendor$/vpd/'; }
-has_nvlink5_bridge() { connectx_data | xargs -r grep -qsa SW_MNG && [ -n "$(connectx_data)" ]; }
+has_nvlink5_bridge() { connectx_data | xargs -r grep -lsa SW_MNG | grep -q .; }
 
 # Whether each GPU has its device node, and the nodes that all share are there.
 has_device_nodes() {
