@@ -26,14 +26,14 @@ def test_an_interrupted_install_and_a_kernel_without_a_module_are_repaired(stage
         return answer["faults"]
 
     sh("sed -i 's/ main$/ main contrib non-free non-free-firmware/' /etc/apt/sources.list")
-    newest, headers = on.host.kernel, "'^linux-headers-6.1.0-[0-9]*-cloud-amd64$'"
-    older = sh(
-        f"apt-get -qq update; apt-cache pkgnames | grep {headers} | sort -V | tail -n 2"
-    ).split()[0]
-    sh(f"{APT} install {older} {older.replace('headers', 'image')}")
-    sh(f"rm /boot/vmlinuz-{newest}")
+    # From the index, since Debian may have published a kernel after the lab's image was made.
+    kernels = r"sed -n 's/^linux-headers-\(6.1.0-[0-9]*-cloud-amd64\)$/\1/p'"
+    *_, older, newest = sh(f"apt-get -qq update; apt-cache pkgnames | {kernels} | sort -V").split()
+    sh(f"{APT} install linux-headers-{older} linux-image-{older}")
+    sh(f"find /boot -name 'vmlinuz-*' ! -name vmlinuz-{older} -delete")
     on.host.reboot()
-    sh(f"{APT} purge linux-image-{newest}; {APT} --download-only install {DRIVER}")
+    sh(f"{APT} purge '?installed ?name(^linux-image) !?name({older})'")
+    sh(f"{APT} --download-only install {DRIVER}")
     sh(f"setsid sh -c '{APT} install {DRIVER}' >/dev/null 2>&1 </dev/null &")
     eventually(lambda: list(on.host.root.glob("var/lib/dkms/nvidia*/*/build/make.log")), 1200)
     on.host.reboot(power_cut=True)
